@@ -1,0 +1,5 @@
+import sys
+
+from gradwhy.cli import main
+
+sys.exit(main())

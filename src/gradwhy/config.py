@@ -1,0 +1,84 @@
+"""Saying "I meant that": `[tool.gradwhy]` in pyproject.toml, and `# gradwhy: ignore[code]` comments."""
+
+import re
+import tokenize
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradwhy import catalogue
+
+_COMMENT = re.compile(r"#.*?\bgradwhy:\s*ignore\b(?:\s*\[([^\]]*)\])?")
+
+
+class ConfigError(ValueError):
+    pass
+
+
+@dataclass(frozen=True)
+class Config:
+    ignore: tuple[str, ...] = ()
+    ignore_parameters: tuple[str, ...] = ()
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether a glob fits a whole name, or its end from a dot on. Brackets are literal, as in `blocks[0].*`."""
+    wildcards = {"*": ".*", "?": "."}
+    expression = "".join(wildcards.get(character) or re.escape(character) for character in pattern)
+    return re.fullmatch(rf"(.*\.)?{expression}", name, re.DOTALL) is not None
+
+
+def ignored_codes(line: str) -> list[str]:
+    comment = _COMMENT.search(line)
+    if comment is None:
+        return []
+    return ["*"] if comment[1] is None else [code.strip() for code in comment[1].split(",") if code.strip()]
+
+
+def check_comments(script: Path) -> None:
+    """A misspelt code would silence nothing, and say so only at the end of the run."""
+    try:
+        with tokenize.open(script) as file:
+            comments = [token for token in tokenize.generate_tokens(file.readline) if token.type == tokenize.COMMENT]
+    except (OSError, SyntaxError, ValueError, tokenize.TokenError):
+        return  # Python says it better
+    for comment in comments:
+        for code in ignored_codes(comment.string):
+            if code != "*" and code not in catalogue.CODES:
+                raise ConfigError(f"{script}:{comment.start[0]}: {catalogue.unknown_code(code)}")
+
+
+def load(*starts: Path) -> Config:
+    """The first `[tool.gradwhy]` at or above any of these folders."""
+    for start in starts:
+        for folder in (start.absolute(), *start.absolute().parents):
+            path = folder / "pyproject.toml"
+            if path.is_file() and (table := _table(path)) is not None:
+                return _parse(table, path)
+    return Config()
+
+
+def _table(path: Path) -> object:
+    text = ""
+    try:
+        text = path.read_bytes().decode("utf-8-sig", errors="replace")
+        tool = tomllib.loads(text).get("tool")
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        if "gradwhy" not in text:
+            return None  # someone else's problem
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    return tool.get("gradwhy") if isinstance(tool, dict) else None
+
+
+def _parse(table: object, path: Path) -> Config:
+    if not isinstance(table, dict):
+        raise ConfigError(f"{path}: tool.gradwhy must be a table")
+    for key, value in table.items():
+        if key not in ("ignore", "ignore-parameters"):
+            raise ConfigError(f"{path}: [tool.gradwhy] has no key {key!r}; its keys are ignore and ignore-parameters")
+        if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+            raise ConfigError(f"{path}: {key} in [tool.gradwhy] must be a list of strings")
+    for code in table.get("ignore", []):
+        if code not in catalogue.CODES:
+            raise ConfigError(f"{path}: {catalogue.unknown_code(code)}")
+    return Config(tuple(table.get("ignore", [])), tuple(table.get("ignore-parameters", [])))

@@ -1,0 +1,61 @@
+"""From evidence to findings, by pure rules: first a symptom, and only then its cause."""
+
+from collections.abc import Callable, Iterable
+
+from gradwhy.config import Config
+from gradwhy.diagnose import backward, gradient, graph, optimizer, rank, status, update, used, verdict
+from gradwhy.diagnose.case import Case
+from gradwhy.evidence import Evidence
+from gradwhy.findings import Finding, ParameterStatus, Report
+
+# A parameter is claimed by the first rule that explains it, so a cause comes before the symptoms that it brings on.
+RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
+    gradient.non_finite,
+    graph.graphless_loss,
+    optimizer.step_skipped,
+    optimizer.stale_parameter,
+    used.unregistered,
+    used.freeze_ineffective,
+    used.frozen,
+    optimizer.not_in_optimizer,
+    backward.backward_missing,
+    gradient.cleared,
+    optimizer.zero_learning_rate,
+    optimizer.step_missing,
+    update.overwritten,
+    update.landed_on_copy,
+    graph.blocked,
+    gradient.vanishing,
+    update.too_small,
+    gradient.zero,
+    used.unused,
+    graph.inert_terms,
+    graph.aliased_snapshots,
+    gradient.partly_cleared,
+    gradient.accumulating,
+    gradient.clipping,
+    optimizer.recreated,
+)
+
+
+def diagnose(processes: list[Evidence], config: Config) -> Report:
+    """One report for all the processes of a run."""
+    trained = [evidence for evidence in processes if evidence.time] or processes[:1]
+    findings: list[Finding] = []
+    statuses: list[ParameterStatus] = []
+    for evidence in sorted(trained, key=lambda evidence: evidence.rank or 0):
+        case = Case(evidence)
+        findings += [finding for rule in RULES for finding in rule(case)]
+        statuses += [ParameterStatus(case.names[p.id], status.of(case, p), p.shape) for p in case.parameters]
+    merged = rank.merge(findings)
+    kept = rank.without_ignored(merged, config)
+    report = Report(
+        verdict="no-training-seen",
+        steps=max((evidence.steps for evidence in trained), default=0),
+        findings=rank.ranked(kept),
+        parameters=status.merge(statuses),
+        backwards=max((evidence.backwards for evidence in trained), default=0),
+        ignored=len(merged) - len(kept),
+    )
+    verdict.conclude(report, processes)
+    return report

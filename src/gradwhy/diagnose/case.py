@@ -1,0 +1,166 @@
+"""One process's evidence, indexed for the rules, and the parameters that they have explained so far."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
+
+from gradwhy.evidence import Blocker, BlockerKind, Evidence, Mark, Optimizer, Parameter, Site, Streak
+from gradwhy.findings import Finding, Level
+
+K = TypeVar("K", bound=Hashable)
+
+SHORT_RUN = 10  # steps; a run cut off before then may not have left its warm-up
+
+
+class Case:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self._holders: defaultdict[int, list[Optimizer]] = defaultdict(list)
+        for optimizer in evidence.optimizers:
+            for number in optimizer.parameters:
+                self._holders[number].append(optimizer)
+        everyone = list(evidence.parameters.values())
+        active = {p.model for p in everyone if p.reached or p.reaches_loss or self._holders[p.id]}
+        self.parameters = [p for p in everyone if self._takes_part(p, active)]
+        self.names = _names(evidence, self.parameters)
+        self.explained: set[int] = set()
+        self.stopped: set[int] = set()
+        self.misbuilt: list[Optimizer] = []  # they hold the wrong tensors, so their other symptoms say nothing new
+        self.anything_moved = any(p.moved for p in everyone)
+        self._hand_trained = {p.model for p in everyone if p.moved and not self._holders[p.id] and not p.dry.holds}
+        self._reached_models = {p.model for p in everyone if p.reached}
+
+    def _takes_part(self, p: Parameter, active: set[int | None]) -> bool:
+        if self._holders[p.id]:
+            return not (p.retired and not p.reached)
+        if p.standing == "random":
+            return p.reaches_loss
+        if p.standing == "temporary":
+            return p.reached > 0
+        if p.model is not None:
+            return p.model in active and not (p.retired and not p.reached)
+        return not p.input_like and (p.moved > 0 or p.reached > 2 or (p.reaches_loss and not p.reached))
+
+    def holders(self, p: Parameter) -> list[Optimizer]:
+        return self._holders[p.id]
+
+    def held_by(self, optimizer: Optimizer, numbers: Iterable[int] | None = None) -> list[Parameter]:
+        known = self.evidence.parameters
+        return [known[number] for number in (optimizer.parameters if numbers is None else numbers) if number in known]
+
+    def open(self, parameters: Iterable[Parameter] | None = None) -> list[Parameter]:
+        """Those that no finding has explained yet."""
+        chosen = self.parameters if parameters is None else parameters
+        return [p for p in chosen if p.id not in self.explained and p.id in self.names]
+
+    def should_learn(self, p: Parameter) -> bool:
+        """A teacher under `no_grad` that no optimizer holds is left out on purpose, though it is not frozen."""
+        if not p.trainable:
+            return False
+        if self.holders(p):
+            return True
+        if self.evidence.optimizers and not self._hand_trained:
+            return False
+        if self.anything_moved:
+            return p.model in self._hand_trained
+        return self.evidence.backwards > 2 and not p.evaluating and p.model in (self._reached_models or {p.model})
+
+    @property
+    def cut_short(self) -> bool:
+        return self.evidence.ending != "finished"
+
+    @property
+    def too_early(self) -> bool:
+        return self.cut_short and self.evidence.steps < SHORT_RUN and self.evidence.time < 20 * SHORT_RUN
+
+    def holds(self, streak: Streak) -> bool:
+        return streak.holds or (streak.always and self.evidence.steps <= 1)
+
+    def blocker(self, p: Parameter, kinds: tuple[BlockerKind, ...], since: int = 0) -> Blocker | None:
+        """Of several, the one in the backward that the parameter's own optimizer went by."""
+        found = [blocker for blocker in p.blockers if blocker.kind in kinds and blocker.time >= since]
+        return max(found, key=lambda b: (b.before_step > 0, b.exact, b.flat, b.time, b.seen), default=None)
+
+    def share(self, parameters: list[Parameter]) -> str:
+        if len(parameters) == 1:
+            return f"`{self.names[parameters[0].id]}`"
+        total = len({p.id for p in parameters} | {p.id for p in self.parameters if p.trainable})
+        return f"{len(parameters)} of {total} parameters"
+
+    def finding(
+        self,
+        code: str,
+        level: Level,
+        parameters: list[Parameter],
+        site: Site | None,
+        message: str,
+        fix: str,
+        *,
+        stuck: bool = True,
+        related: Iterable[tuple[Site | None, str] | Mark] = (),
+        **details: Any,
+    ) -> Finding:
+        """Make a finding, and claim its parameters if it stops them."""
+        if stuck:
+            self.explained.update(p.id for p in parameters)
+            self.stopped.update(p.id for p in parameters)
+        pairs = [(item.site, item.label) if isinstance(item, Mark) else item for item in related]
+        if site is not None and site.library is not None:
+            pairs.insert(0, (site.library, "inside the library, here"))
+        taken = {(site.file, site.line)} if site else set()
+        marks = []
+        for place, label in pairs:
+            if place is not None and (place.file, place.line) not in taken:
+                taken.add((place.file, place.line))
+                marks.append(Mark(place, label))
+        names = [self.names[p.id] for p in parameters if p.id in self.names]
+        return Finding(code, level, message, fix, site, names, related=marks, stuck=stuck, **details)
+
+    def module_of(self, parameters: list[Parameter]) -> tuple[str, Site | None]:
+        """The name of the smallest module that holds all of these, and the line that built it."""
+        first = parameters[0]
+        model = self.evidence.models.get(first.model or -1)
+        if len(parameters) == 1 or model is None or any(p.model != first.model for p in parameters):
+            return self.names[first.id], first.built
+        path = common_prefix(parameters).removesuffix(".")
+        return (attribute_path(model.name, path), model.modules.get(path)) if path else (model.name, model.built)
+
+
+def grouped(parameters: Iterable[Parameter], key: Callable[[Parameter], K]) -> dict[K, list[Parameter]]:
+    groups: defaultdict[K, list[Parameter]] = defaultdict(list)
+    for p in parameters:
+        groups[key(p)].append(p)
+    return groups
+
+
+def common_prefix(parameters: list[Parameter]) -> str:
+    """The path of the module around them all, with its dot."""
+    shared = os.path.commonprefix([p.path for p in parameters])
+    return shared[: shared.rfind(".") + 1]
+
+
+def attribute_path(root: str, path: str) -> str:
+    """As it is written in Python: `net.0.weight` is `net[0].weight`."""
+    return root + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in path.split("."))
+
+
+def _names(evidence: Evidence, listed: list[Parameter]) -> dict[int, str]:
+    """Models that share a name, as the folds of a cross-validation do, are told apart by a number."""
+    roots: dict[int | None, str] = {}
+    seen: Counter[str] = Counter()
+    for number in sorted({p.model for p in listed if p.model in evidence.models and p.model is not None}):
+        name = evidence.models[number].name
+        seen[name] += 1
+        roots[number] = name if seen[name] == 1 else f"{name}#{seen[name]}"
+    names = {}
+    for p in listed:
+        name = f"{roots[p.model]}.{p.path}" if p.model in roots else p.path or _unnamed(p)
+        seen[f".{name}"] += 1
+        names[p.id] = name if seen[f".{name}"] == 1 else f"{name}#{seen[f'.{name}']}"
+    return names
+
+
+def _unnamed(p: Parameter) -> str:
+    shape = "x".join(map(str, p.shape)) or "scalar"
+    return f"<{shape} built on line {p.built.line}>" if p.built else f"<{shape}>"

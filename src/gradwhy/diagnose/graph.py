@@ -1,0 +1,158 @@
+"""The second link: the autograd graph joins the parameter, and every term, to the loss."""
+
+from collections.abc import Iterator
+
+from gradwhy.diagnose import status, wording
+from gradwhy.diagnose.case import Case, grouped
+from gradwhy.diagnose.used import gets_no_gradient
+from gradwhy.evidence import Blocker, BlockerKind, Parameter
+from gradwhy.findings import Finding, Level
+
+_GAPS: tuple[BlockerKind, ...] = ("cut", "disabled", "discrete")
+_ALIAS_USES = {
+    "compared": "so comparing the two always shows no change",
+    "loaded": "so loading it restores nothing",
+    "saved": "so the file gets the latest weights, not the ones that were kept",
+    "piled": "so every entry of the history is the same",
+    "averaged": "so averaging into it writes to the live weights",
+}
+
+
+def by_blocker(pairs: list[tuple[Parameter, Blocker]]) -> Iterator[tuple[Blocker, list[Parameter]]]:
+    chosen = {p.id: blocker for p, blocker in pairs}
+
+    def line(p: Parameter) -> object:
+        blocker = chosen[p.id]
+        return blocker.kind, blocker.site and (blocker.site.file, blocker.site.line)
+
+    for found in grouped((p for p, _ in pairs), line).values():
+        yield max((chosen[p.id] for p in found), key=lambda blocker: blocker.arrives), found
+
+
+def blocked_finding(
+    case: Case, blocker: Blocker, found: list[Parameter], level: Level, since: int, notes: list[str] | None = None
+) -> Finding:
+    effect = f"stopped learning at step {since}" if since and all(p.moved for p in found) else "cannot learn"
+    notes = [*wording.doubts(blocker), *(notes or [])]
+    if any(p.coasting.count for p in found):
+        notes.append("their values still change, but only by weight decay or old momentum")
+    elif any(p.penalty_only.count for p in found):
+        notes.append("their values still change, but only by the loss's penalty on their size")
+    return case.finding(
+        wording.CODE_OF_KIND[blocker.kind],
+        level,
+        found,
+        blocker.site or found[0].backward or case.evidence.last_backward,
+        f"{wording.cause(blocker)}, so {case.share(found)} {effect}",
+        wording.fix(blocker),
+        label=wording.label(blocker),
+        related=blocker.related,
+        notes=notes,
+        since=since,
+    )
+
+
+def blocked(case: Case) -> Iterator[Finding]:
+    pairs = []
+    for p in case.open():
+        if gets_no_gradient(case, p):
+            since = p.dry.since if p.reached else 0
+            blocker = case.blocker(p, _GAPS, since) or case.blocker(p, ("zero",), since)
+        elif case.should_learn(p) and case.holds(p.penalty_only):
+            blocker = case.blocker(p, (*_GAPS, "zero"), p.penalty_only.since)
+        else:
+            continue
+        if blocker is not None:
+            pairs.append((p, blocker))
+    for blocker, found in by_blocker(pairs):
+        since = min((p.dry if p.dry.count else p.penalty_only).since_step if p.reached else 0 for p in found)
+        yield blocked_finding(case, blocker, found, "error", since)
+
+
+def graphless_loss(case: Case) -> Iterator[Finding]:
+    """Explains "element 0 of tensors does not require grad"."""
+    crash = case.evidence.graphless
+    if crash is None:
+        return
+    note = f'this is why backward raised "does not require grad" at step {crash.step}'
+    sources = case.open(case.evidence.parameters[n] for n in crash.parameters if n in case.evidence.parameters)
+    trainable = [p for p in sources if p.trainable and (case.holders(p) or not case.evidence.optimizers)]
+    pairs = [(p, blocker) for p in trainable if (blocker := case.blocker(p, _GAPS, case.evidence.time))]
+    everything = [p for p in case.open() if p.trainable and (case.holders(p) or p.moved)]
+    if pairs:
+        findings = [blocked_finding(case, b, found, "error", crash.step, [note]) for b, found in by_blocker(pairs)]
+    elif crash.disabled_at is not None:
+        blocker = Blocker("disabled", "no_grad", crash.disabled_at)
+        findings = [blocked_finding(case, blocker, everything, "error", crash.step, [note])]
+    elif (frozen := [p for p in sources or case.open() if not p.trainable]) and not (trainable if sources else everything):
+        message = "every parameter that the loss depends on is frozen"
+        fix = "call `requires_grad_(True)` on the part that should train"
+        findings = [case.finding("frozen", "error", frozen, frozen[-1].frozen_at, message, fix, notes=[note])]
+        yield from (_with_attempt(case, finding, frozen) for finding in findings)
+        return
+    else:
+        unseen = not crash.traced or case.evidence.blind_spots or case.evidence.failures
+        message = "the loss has no graph, and the cause was not seen" if unseen else "no parameter leads to the loss"
+        rerun = f"run it again with `--trace-from {crash.step}` to find the line"
+        fix = rerun if not crash.traced else "compute the loss from the model's output, with torch ops"
+        findings = [case.finding("graph-cut", "error", everything, crash.site, message, fix, notes=[note])]
+    yield from findings
+    case.explained.update(p.id for p in case.parameters if not p.moved)  # the run ended before they had their turn
+
+
+def _with_attempt(case: Case, finding: Finding, frozen: list[Parameter]) -> Finding:
+    attempt = next((p.attempt for p in frozen if p.attempt and p.attempt.value and p.attempt.site), None)
+    finding.label = "frozen here"
+    if attempt is not None and attempt.site is not None:
+        finding.notes.append(f"`{attempt.attribute}` on line {attempt.site.line} unfreezes nothing")
+    return finding
+
+
+def inert_terms(case: Case) -> Iterator[Finding]:
+    evidence = case.evidence
+    for term in evidence.inert_terms:
+        blocker = term.blocker
+        sources = [evidence.parameters[number] for number in term.parameters if number in case.names]
+        trained = [p for p in sources if p.moved and status.of(case, p) == "learning"]
+        lasting = evidence.traces - term.last_trace <= 2 * term.longest_gap
+        if not (trained and lasting and (term.varies or blocker.exact) and term.seen >= min(2, evidence.traces)):
+            continue
+        if any(p.id in case.stopped and any(b.site == blocker.site for b in p.blockers) for p in sources):
+            continue  # the same line has stopped parameters outright, and is reported for that
+        effect = "trains only parameters that the next step does not update" if term.misdirected else "trains nothing"
+        yield case.finding(
+            "inert-loss-term",
+            "error" if blocker.exact and blocker.kind != "disabled" and not term.misdirected else "warning",
+            trained,
+            blocker.site,
+            f"{wording.cause(blocker)}, so a term of the loss {effect}",
+            wording.fix(blocker),
+            stuck=False,
+            label=f"the term is {term.value:.3g}, and its gradient ends here",
+            related=[*blocker.related, (term.added_at, "added to the loss here")],
+            notes=wording.doubts(blocker),
+        )
+
+
+def aliased_snapshots(case: Case) -> Iterator[Finding]:
+    for alias in case.evidence.aliases:
+        found = [case.evidence.parameters[number] for number in alias.parameters if number in case.names]
+        text = wording.code(alias.site, "")
+        if "state_dict" in text:
+            fix = f"keep `copy.deepcopy({text})`"
+        elif text.endswith((".data", ".detach()")):
+            fix = f"keep `{text}.clone()`"
+        else:
+            fix = "keep `p.detach().clone()` of each parameter `p`"
+        if found:
+            yield case.finding(
+                "aliased-snapshot",
+                "warning" if alias.use == "saved" else "error",
+                found,
+                alias.site,
+                f"this copy shares its memory with the live weights, {_ALIAS_USES[alias.use]}",
+                fix,
+                stuck=False,
+                label="not a copy: it changes with every step",
+                related=[(alias.used_at, "read here as if it were old")],
+            )

@@ -1,0 +1,47 @@
+"""Each parameter's state at the end of the run."""
+
+from gradwhy.diagnose.case import Case
+from gradwhy.evidence import Parameter
+from gradwhy.findings import ParameterStatus, Status
+
+# When ranks disagree, the state that needs attention wins.
+_PRIORITY: tuple[Status, ...] = ("non-finite", "stuck", "decay-only", "learning", "redundant", "derived", "frozen")
+
+
+def is_redundant(p: Parameter) -> bool:
+    return p.cancels.hits > 0 and p.cancels.hits >= 0.9 * p.cancels.looks
+
+
+def is_derived(p: Parameter) -> bool:
+    """One write may be a checkpoint being loaded, unless the model is also run without a graph, as a target is."""
+    return not p.moved and p.written >= (1 if any(blocker.kind == "disabled" for blocker in p.blockers) else 2)
+
+
+def of(case: Case, p: Parameter) -> Status:
+    if p.non_finite:
+        return "non-finite"
+    if not p.trainable and p.standing != "random":
+        if p.coasted_frozen and p.coasting.count:
+            return "decay-only"
+        if p.moved and p.frozen_step >= case.evidence.steps - 1 and p.id not in case.stopped:
+            return "learning"  # frozen for a GAN's other half, or for export
+        return "derived" if is_derived(p) else "frozen"
+    if p.id in case.stopped:
+        return "decay-only" if p.coasting.count or (p.moved and p.largest_move > 1e-5 and p.gradient < 1e-10) else "stuck"
+    if is_redundant(p) or (p.fed and p.id in case.explained):
+        return "redundant"
+    if p.moved:
+        return "learning"
+    if is_derived(p):
+        return "derived"
+    if p.coasting.count:
+        return "decay-only"
+    return "stuck" if case.should_learn(p) else "frozen"
+
+
+def merge(statuses: list[ParameterStatus]) -> list[ParameterStatus]:
+    merged: dict[str, ParameterStatus] = {}
+    for entry in statuses:
+        known = merged.setdefault(entry.name, entry)
+        known.status = min(known.status, entry.status, key=_PRIORITY.index)
+    return list(merged.values())

@@ -1,0 +1,82 @@
+"""The last link: the update changes the parameter, and stays."""
+
+from collections.abc import Iterator
+
+from gradwhy.diagnose import status, wording
+from gradwhy.diagnose.case import Case, grouped
+from gradwhy.evidence import Parameter
+from gradwhy.findings import Finding
+
+NEGLIGIBLE_MOVE = {"float32": 2e-7, "float64": 1e-15}  # about one rounding step of the largest element
+FEW_ELEMENTS = 0.03  # in half precision even a healthy step rounds away in many elements
+_CONSTRAINTS = ("clamp", "renorm", "normalize", "relu", "div", "mul", "masked_fill")
+
+
+def overwritten(case: Case) -> Iterator[Finding]:
+    def reset(p: Parameter) -> bool:
+        if p.write_keeps_value and (p.write_op.startswith(_CONSTRAINTS) or p.undone.hits < 0.8 * p.undone.looks):
+            return False  # a constraint that holds it at a bound
+        return p.undone.holds or p.redrawn.holds
+
+    for site, found in grouped(filter(reset, case.open()), lambda p: p.written_at).items():
+        streak = found[0].undone if found[0].undone.holds else found[0].redrawn
+        step = next((holder.step_site for holder in case.holders(found[0])), None)
+        yield case.finding(
+            "update-overwritten",
+            "error",
+            found,
+            site or step,
+            f"every step's update is overwritten, so {case.share(found)} cannot learn",
+            "write these values once, before the loop" if site else "look for a write through numpy or in another thread",
+            label="this write undoes the step" if site else "the values are back before the next backward",
+            related=[(step, "the step that is undone")],
+            since=0 if streak.always else streak.since_step,
+        )
+
+
+def landed_on_copy(case: Case) -> Iterator[Finding]:
+    lost = [p for p in case.open() if p.copy_updated_at and not p.updated_at and not p.moved and p.still.always]
+    for site, found in grouped(lost, lambda p: p.copy_updated_at).items():
+        yield case.finding(
+            "update-lost",
+            "error",
+            found,
+            site,
+            f"the update makes a new tensor and leaves the old one as it was, so {case.share(found)} cannot learn",
+            "update in place, under `torch.no_grad()`: `p -= rate * p.grad`",
+            label="this result is never written to the parameter",
+        )
+
+
+def _too_small(p: Parameter) -> bool:
+    if p.fed < 2:
+        return p.updated_at is not None and not p.moved and p.still.holds
+    if p.dtype in NEGLIGIBLE_MOVE:
+        return p.largest_move < NEGLIGIBLE_MOVE[p.dtype]
+    return not p.moved or 0 < p.moved_share < FEW_ELEMENTS
+
+
+def too_small(case: Case) -> Iterator[Finding]:
+    lost = [p for p in case.open() if p.trainable and _too_small(p) and not status.is_redundant(p)]
+    for found in grouped(lost, lambda p: p.dtype).values():
+        first = found[0]
+        holder = next(reversed(case.holders(first)), None)
+        half = first.dtype not in NEGLIGIBLE_MOVE
+        if not half and all(len(p.shape) < 2 and p.relative_gradient < 1e-3 for p in found):
+            case.explained.update(p.id for p in found)  # a shift or scale that hardly matters to the loss
+            continue
+        rates = [group.peak_rate for group in holder.groups if first.id in group.parameters] if holder else []
+        step = first.updated_at or (holder.step_site if holder else None)
+        chosen = first.converted_at if half else holder.built if holder and not first.updated_at else None
+        everything = len(found) >= 0.8 * sum(p.fed > 0 for p in case.parameters)
+        yield case.finding(
+            "update-lost",
+            "note" if case.too_early else "error" if everything or half else "warning",
+            found,
+            chosen or step,
+            f"the step is too small to change a {first.dtype} value, so {case.share(found)} cannot learn",
+            "keep the weights in float32, and get the speed from `torch.autocast`" if half else "raise the learning rate",
+            label="the update rounds away" + (f" at a rate of {rates[0]:.0e}" if rates else ""),
+            related=[(step, "this step leaves them as they were")],
+            sure=False,
+        )

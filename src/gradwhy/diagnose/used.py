@@ -1,0 +1,237 @@
+"""The first link: the model knows the weight, reads it, and lets it train."""
+
+from collections.abc import Iterator
+
+from gradwhy.diagnose import status, wording
+from gradwhy.diagnose.case import Case, grouped
+from gradwhy.evidence import Attempt, Group, Optimizer, Parameter, Site
+from gradwhy.findings import Finding, Level
+
+_UNREGISTERED = {
+    "container": (
+        "a plain list or dict hides its layers from the model",
+        "hold them in `nn.ModuleList` or `nn.ModuleDict` (`nn.ParameterList` for parameters)",
+    ),
+    "tensor": ("a plain tensor is not a parameter of its module", "wrap it in `nn.Parameter(...)`"),
+    "converted": (
+        "an op on an `nn.Parameter` gives a plain tensor, which the module does not register",
+        "make `nn.Parameter(...)` the outermost call, as in `nn.Parameter(x.to(device))`",
+    ),
+    "temporary": (
+        "a layer that is built in `forward` comes too late for the optimizer",
+        "build it once in `__init__`; `nn.LazyLinear` works out its input size by itself",
+    ),
+    "random": (
+        "a random matrix that is neither parameter nor buffer keeps its first values",
+        "wrap it in `nn.Parameter(...)` to train it, or use `register_buffer` if it is meant to stay fixed",
+    ),
+}
+
+
+def unregistered(case: Case) -> Iterator[Finding]:
+    def forgotten(p: Parameter) -> bool:
+        if p.standing not in _UNREGISTERED or case.holders(p) or p.moved or p.evaluating:
+            return False
+        if p.standing == "random":
+            return p.reaches_loss and case.evidence.backwards > 1
+        if p.standing == "temporary" and p.instances + p.reached < 3:
+            return False
+        return p.reached > 0 and not p.input_like and (case.anything_moved or bool(case.evidence.optimizers))
+
+    def cause(p: Parameter) -> object:
+        holder = p.path.rpartition("[")[0].partition("[")[0]
+        return p.standing, (p.model, holder) if p.standing == "container" else p.built and p.built.line
+
+    for found in grouped(filter(forgotten, case.open()), cause).values():
+        first = found[0]
+        problem, fix = _UNREGISTERED[first.standing]
+        yield case.finding(
+            "unregistered-parameter",
+            "warning" if first.standing == "random" else "error",
+            found,
+            first.built,
+            f"{problem}, so {case.share(found)} cannot learn",
+            fix,
+            label=f"built anew {first.instances:,} times" if first.instances > 1 else "not in the model's `parameters()`",
+        )
+
+
+def _by_attempt(parameters: list[Parameter]) -> Iterator[tuple[Attempt, list[Parameter]]]:
+    for attempt, found in grouped(parameters, lambda p: p.attempt).items():
+        if attempt is not None:
+            yield attempt, found
+
+
+def _futile(attempt: Attempt) -> tuple[str, str]:
+    """Why an assignment did nothing, and what to write."""
+    target = wording.code(attempt.site, "").rpartition(".")[0] or attempt.target
+    if attempt.target == "alias":
+        return "this sets `requires_grad` on a detached view of the parameter", "set it on the parameter itself"
+    if attempt.target == "module":
+        return f"`{attempt.attribute}` means nothing on a module", f"call `{target}.requires_grad_({attempt.value})`"
+    return f"`{attempt.attribute}` is not `requires_grad`", f"write `{target}.requires_grad = {attempt.value}`"
+
+
+def freeze_ineffective(case: Case) -> Iterator[Finding]:
+    moving = [p for p in case.open() if p.attempt and not p.attempt.value and p.trainable and p.moved]
+    for attempt, found in _by_attempt(moving):
+        why, fix = _futile(attempt)
+        message = f"{why}, so {case.share(found)} went on training"
+        yield case.finding(
+            "freeze-ineffective", "error", found, attempt.site, message, fix, stuck=False, label="this freezes nothing"
+        )
+    drifting = [p for p in case.open() if p.coasted_frozen >= 2 and not p.trainable]
+    for site, found in grouped(drifting, lambda p: p.frozen_at).items():
+        holder = case.holders(found[0])[-1]
+        case.explained.update(p.id for p in found)
+        yield case.finding(
+            "freeze-ineffective",
+            "error",
+            found,
+            site,
+            f"momentum or weight decay goes on moving {case.share(found)} after the freeze",
+            f"set their `.grad` to `None` when you freeze them, or use `{holder.name}.zero_grad(set_to_none=True)`",
+            stuck=False,
+            label="frozen here, but `.grad` stays a tensor, so the optimizer does not skip them",
+            related=[(holder.step_site, "moved by this step")],
+            since=found[0].frozen_step,
+        )
+
+
+def frozen(case: Case) -> Iterator[Finding]:
+    candidates = [p for p in case.open() if status.of(case, p) == "frozen" and not p.trainable]
+    for attempt, found in _by_attempt([p for p in candidates if p.attempt and p.attempt.value]):
+        why, fix = _futile(attempt)
+        yield case.finding(
+            "frozen",
+            "error",
+            found,
+            found[0].frozen_at or attempt.site,
+            f"{case.share(found)} stayed frozen, because {why}",
+            fix,
+            label="frozen here",
+            related=[(attempt.site, "this unfreezes nothing")],
+        )
+    for optimizer in case.evidence.optimizers:
+        yield from _frozen_in(case, optimizer, {p.id for p in case.open(candidates)})
+    for site, found in grouped(case.open(candidates), lambda p: p.frozen_at).items():
+        fix = "nothing, if that is meant; else call `requires_grad_(True)` on them"
+        yield case.finding("frozen", "note", found, site, f"{case.share(found)} frozen", fix, label="frozen here")
+
+
+def _frozen_in(case: Case, optimizer: Optimizer, frozen_ids: set[int]) -> Iterator[Finding]:
+    """Frozen parameters that the optimizer shows were meant to train."""
+    held = case.held_by(optimizer)
+    if not (held and optimizer.steps):
+        return
+    if all(p.id in frozen_ids and p.frozen_step <= 0.2 * case.evidence.steps + 1 for p in held):
+        level: Level = "warning" if case.anything_moved else "error"
+        case.misbuilt.append(optimizer)
+        yield _meant_to_train(case, held, level, f"everything that `{optimizer.name}` holds is frozen", optimizer)
+    elif len(optimizer.groups) > 1:
+        for group in optimizer.groups:
+            members = case.held_by(optimizer, group.parameters)
+            never_thawed = members and all(p.id in frozen_ids and not p.reached for p in members)
+            if never_thawed and _has_own_rate(group, optimizer) and not case.cut_short:
+                message = f"{case.share(members)} stayed frozen, despite an optimizer group with a rate of its own"
+                yield _meant_to_train(case, members, "warning", message, optimizer)
+
+
+def _has_own_rate(group: Group, optimizer: Optimizer) -> bool:
+    """A group that only differs in weight decay says nothing about what was meant to train."""
+    rates = [other.peak_rate for other in optimizer.groups if other is not group]
+    return bool(group.peak_rate) and group.peak_rate not in rates
+
+
+def _meant_to_train(case: Case, found: list[Parameter], level: Level, message: str, optimizer: Optimizer) -> Finding:
+    return case.finding(
+        "frozen",
+        level,
+        found,
+        found[0].frozen_at,
+        message,
+        f"call `{case.module_of(found)[0]}.requires_grad_(True)` where training should begin",
+        label="frozen here, and never thawed",
+        related=[(optimizer.built, "given to the optimizer here")],
+    )
+
+
+def unused(case: Case) -> Iterator[Finding]:
+    """Also what is left of the parameters that get no gradient: a symptom with no cause is said to be just that."""
+    idle = [p for p in case.open() if gets_no_gradient(case, p)]
+    late = [p for p in idle if p.reached]
+    if late:
+        since = min(p.dry.since_step for p in late)
+        yield case.finding(
+            "unused-parameter",
+            "note",
+            late,
+            case.module_of(late)[1],
+            f"{case.share(late)} stopped reaching the loss at step {since}",
+            "nothing, if that part is done with; else check what the forward pass leaves out from then on",
+            since=since,
+        )
+    never = [p for p in idle if not p.reached]
+    for (name, built), found in _whole_modules(case, never).items():
+        yield _never_used(case, found, name, built)
+
+
+def gets_no_gradient(case: Case, p: Parameter) -> bool:
+    if not case.should_learn(p) or status.is_derived(p) or (p.retired and not p.moved):
+        return False
+    return case.holds(p.dry) or not (p.reached or case.holders(p) or p.moved)
+
+
+def _whole_modules(case: Case, idle: list[Parameter]) -> dict[tuple[str, Site | None], list[Parameter]]:
+    """Group by the largest module in which nothing is used."""
+    idle_ids = {p.id for p in idle}
+    busy = {
+        (p.model, p.path.rsplit(".", depth)[0])
+        for p in case.parameters
+        if p.id not in idle_ids and p.trainable
+        for depth in range(1, p.path.count(".") + 1)
+    } | {(p.model, "") for p in case.parameters if p.id not in idle_ids}
+
+    def largest(p: Parameter) -> tuple[int | None, str]:
+        parts = p.path.split(".")
+        paths = ((p.model, ".".join(parts[:length])) for length in range(len(parts)))
+        return next((path for path in paths if path not in busy and p.model), (p.model, p.path))
+
+    modules: dict[tuple[str, Site | None], list[Parameter]] = {}
+    by_site: dict[Site | None, tuple[str, Site | None]] = {}
+    for found in grouped(idle, largest).values():
+        name, built = case.module_of(found)
+        modules.setdefault(by_site.setdefault(built, (name, built)), []).extend(found)
+    return modules
+
+
+def _never_used(case: Case, found: list[Parameter], name: str, built: Site | None) -> Finding:
+    evidence = case.evidence
+    level: Level = "note" if case.too_early else "warning"
+    dropped = case.blocker(found[0], ("dropped",))
+    fix = "use it in the forward pass, or remove it"
+    if dropped is not None and not any(p.reaches_loss for p in found):
+        return case.finding(
+            "unused-parameter",
+            level,
+            found,
+            dropped.site if dropped.exact else built,
+            f"`{name}` runs, but its result never reaches the loss",
+            "pass its result on, or remove the call",
+            label="this result is dropped" if dropped.exact else "built here",
+            related=[(dropped.site, "its result is dropped here"), (built, "built here")],
+        )
+    if evidence.blind_spots or evidence.failures or any(p.reaches_loss for p in found):
+        hidden = evidence.blind_spots[0] if evidence.blind_spots else "code that was not traced"
+        return case.finding(
+            "unused-parameter",
+            level,
+            found,
+            built,
+            f"`{name}` gets no gradient, and the cause was not seen",
+            "run it again with TORCHDYNAMO_DISABLE=1 to find the line" if "compile" in hidden else fix,
+            label="built here",
+            notes=[f"it may be unused, or cut off inside {hidden}"],
+        )
+    message = f"`{name}` is never used on the way to the loss"
+    return case.finding("unused-parameter", level, found, built, message, fix, label="built here, and got no gradient")

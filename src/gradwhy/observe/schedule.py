@@ -1,0 +1,81 @@
+"""When to look at gradients and values (the pulse), and when to follow every op (the trace).
+
+Budgets count steps and ops, never seconds, so that one script always gets one answer.
+"""
+
+from gradwhy.observe.recorder import Options
+
+DENSE_LOOKS = 16  # every backward is looked at until then
+LONGEST_LOOK_GAP = 50
+LONGEST_TRACE_GAP = 400
+LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
+LONGEST_OPENING = 256
+OPS_BETWEEN_BACKWARDS = 50_000
+OPS_AFTER_WAKING = 10_000
+
+
+class Window:
+    """A stretch that lasts for some backward passes and some updates, and gives up if the updates do not come."""
+
+    def __init__(self) -> None:
+        self._time = self._step = self._deadline = 0
+
+    def extend(self, time: int, step: int, passes: int, updates: int) -> None:
+        self._time = max(self._time, time + passes)
+        self._step = max(self._step, step + updates)
+        self._deadline = max(self._deadline, time + max(passes, LONGEST_WINDOW))
+
+    def covers(self, time: int, step: int) -> bool:
+        return time < self._time or (step < self._step and time < self._deadline)
+
+
+class Schedule:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._look, self._trace = Window(), Window()
+        self._look.extend(0, 0, DENSE_LOOKS, 0)
+        self._trace.extend(0, 0, 3, 2)
+        self._opening = True
+        self._opening_ops = 0
+        self._next_look = self._next_trace = 0
+        self._requests = 0
+
+    def request_look(self, time: int, step: int) -> None:
+        if not self._look.covers(time, step) and self._grant(time):
+            self._look.extend(time, step, 1, 1)
+
+    def request_trace(self, time: int, step: int) -> bool:
+        granted = self._grant(time)
+        if granted:
+            self._trace.extend(time, step, 4, 3)
+        return granted
+
+    def _grant(self, time: int) -> bool:
+        """A healthy GAN or mixture of experts keeps asking, so requests are rationed."""
+        if self._requests >= 40 + time // 200:
+            return False
+        self._requests += 1
+        return True
+
+    def looks(self, time: int, step: int) -> bool:
+        if time >= self._next_look and not self._look.covers(time, step):
+            self._look.extend(time, step, 1, 1)
+        if not self._look.covers(time, step):
+            return False
+        self._next_look = time + 1 + min(time // 6, LONGEST_LOOK_GAP)
+        return True
+
+    def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
+        """Whether to trace up to the next backward. `ops` were traced since the last; `curious` buys more of them."""
+        if self._opening:
+            self._opening_ops += ops if time > 1 else 0  # setting up is not a step's cost
+            budget = self._options.opening_ops * (4 if curious else 1)
+            self._opening = self._opening_ops < budget and time < LONGEST_OPENING
+        start = self._options.trace_from
+        asked = start is not None and start - 2 <= step < start + 20
+        if time >= self._next_trace and not self._trace.covers(time, step):
+            self._trace.extend(time, step, 2, 1)
+        if not (self._opening or asked or self._trace.covers(time, step)):
+            return False
+        self._next_trace = time + 2 + min(time // 2, LONGEST_TRACE_GAP)
+        return True

@@ -1,0 +1,147 @@
+"""Tensors and arrays that share a parameter's memory, and the signs that one was mistaken for a copy."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from gradwhy.evidence import Alias, Evidence, Site
+from gradwhy.observe import names, sites
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import ops, probes
+from gradwhy.observe.torch.registry import Registry, Weight
+from gradwhy.observe.weak import WeakIdMap
+
+PILE = 3  # a variable that is assigned in a loop holds two for a moment
+MAX_ALIASES = 20_000
+
+Use = Literal["compared", "loaded", "saved", "piled", "averaged"]
+
+
+class _Share(NamedTuple):
+    weight: Weight
+    where: Where
+    age: int
+    address: int
+
+
+class Aliases:
+    def __init__(self, evidence: Evidence, registry: Registry) -> None:
+        self._evidence = evidence
+        self._registry = registry
+        self.shares: WeakIdMap[_Share] = WeakIdMap()
+        self._working_lines: set[tuple[int, int]] = set()  # their aliases are written through, so are meant to be live
+        self._seen_twice: set[tuple[int, int]] = set()
+
+    def _age(self, weight: Weight) -> int:
+        return weight.updates + (0 if weight.held else self._evidence.steps)
+
+    def _is_old(self, share: _Share) -> bool:
+        return self._age(share.weight) > share.age and bool(share.weight.record.moved)
+
+    def taken(self, tensor: Tensor, alias: Any, where: Where) -> None:
+        weight = self._registry.weights.get(tensor)
+        if weight is not None and where.library is None and where.stack and len(self.shares) < MAX_ALIASES:
+            self.shares[alias] = _Share(weight, where, self._age(weight), probes.address(tensor))
+
+    def derive(self, source: Tensor, result: Any) -> None:
+        """A view of a parameter, or of an alias, is an alias."""
+        share = self.shares.get(source)
+        if share is None and self._registry.weights.get(source) is None:
+            return
+        if isinstance(result, np.ndarray):
+            if result.base is None:
+                return
+        elif probes.address(result) != probes.address(source):
+            return
+        if share is not None:
+            self.shares[result] = share
+        elif not (isinstance(result, Tensor) and result.grad_fn is not None and not _whole(result, source)):
+            self.taken(source, result, sites.here())
+
+    def owner(self, tensor: Tensor) -> Weight | None:
+        share = self.shares.get(tensor)
+        return share.weight if share else None
+
+    def written_through(self, tensor: Tensor) -> Weight | None:
+        share = self.shares.get(tensor)
+        if share is None:
+            return None
+        self._working_lines.add(share.where.key)
+        return share.weight
+
+    def is_working_line(self, key: tuple[int, int]) -> bool:
+        return key in self._working_lines
+
+    def _standing(self, tensor: Tensor) -> tuple[Weight | None, _Share | None]:
+        share = self.shares.get(tensor)
+        return (share.weight, share) if share else (self._registry.weights.get(tensor), None)
+
+    def meet(self, op: str, first: Tensor, second: Tensor, writes: bool) -> None:
+        """An op has these as its first two operands."""
+        if not (op in ops.BLENDS if writes else op in ops.COMPARISONS):
+            return
+        (one, first_share), (other, second_share) = self._standing(first), self._standing(second)
+        if one is None or one is not other or first.data_ptr() != second.data_ptr() or first.shape != second.shape:
+            return
+        if first.stride() != second.stride():
+            return  # `w - w.T`
+        old = [share for share in (first_share, second_share) if share and self._is_old(share)]
+        if old:
+            use: Use = "compared" if not writes else "loaded" if old[0] is second_share else "averaged"
+            self._report(min(old, key=lambda share: share.age), use)
+        elif not writes and one.record.moved:
+            self._meets_itself(one, first if first_share is None else second, first is second, op)
+
+    def _meets_itself(self, weight: Weight, tensor: Tensor, same_object: bool, op: str) -> None:
+        """`old = list(model.parameters())` makes no new tensor, so only the comparison shows it."""
+        key = sites.here().key
+        if key in self._seen_twice or not same_object:
+            return
+        self._seen_twice.add(key)
+        holder = names.holder_of(tensor, excluded=lambda name: "param_groups" in name)
+        if holder is not None or op not in ("equal", "eq", "allclose"):  # which may only ask whether weights are tied
+            site = (sites.filling_site(holder) if holder else None) or sites.here().site()
+            self._add(site, "compared", weight)
+
+    def handed_over(self, value: object, use: Use, depth: int = 3) -> None:
+        """Something is being saved to a file, or loaded into a model."""
+        if isinstance(value, Tensor):
+            share = self.shares.get(value)
+            if share and self._is_old(share) and share.where.key not in self._working_lines and self._shares(share):
+                self._report(share, use)
+        elif depth and self.shares and isinstance(value, Mapping | list | tuple):
+            for _, item in names.items("", value):
+                self.handed_over(item, use, depth - 1)
+
+    def _shares(self, share: _Share) -> bool:
+        """`p.data = new` leaves an alias behind as a true copy."""
+        pairs = self._registry.weights.items()
+        return any(weight is share.weight and probes.address(tensor) == share.address for tensor, weight in pairs)
+
+    def count_piles(self) -> bool:
+        """Report lines whose aliases from many steps are all alive. Returns whether any alias has outlived a step."""
+        piles: dict[tuple[Weight, tuple[int, int], int], dict[int, _Share]] = {}
+        for alias, share in self.shares.items():
+            if share.where.key not in self._working_lines and getattr(alias, "grad_fn", None) is None:
+                piles.setdefault((share.weight, share.where.key, share.address), {})[share.age] = share
+        for pile in piles.values():
+            if len(pile) >= PILE and self._is_old(pile[min(pile)]):
+                self._report(pile[min(pile)], "piled")
+        return any(self._is_old(share) for pile in piles.values() for share in pile.values())
+
+    def _report(self, share: _Share, use: Use) -> None:
+        self._add(share.where.site(), use, share.weight)
+
+    def _add(self, site: Site | None, use: Use, weight: Weight) -> None:
+        alias = next((alias for alias in self._evidence.aliases if alias.site == site), None)
+        if alias is None:
+            alias = Alias(site, use, None if use == "piled" else sites.here().site())
+            self._evidence.aliases.append(alias)
+        if weight.record.id not in alias.parameters and len(alias.parameters) < MAX_ALIASES:
+            alias.parameters.append(weight.record.id)
+
+
+def _whole(view: Tensor, base: Tensor) -> bool:
+    return view.numel() == base.numel() and view.is_contiguous()

@@ -1,0 +1,137 @@
+"""The event log: rare acts that are noted with their lines, whether or not a trace is on."""
+
+import difflib
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradwhy.evidence import Attempt, Clipping, Evidence, Site
+from gradwhy.observe import sites
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import private
+from gradwhy.observe.torch.dataflow import Gap
+from gradwhy.observe.torch.registry import Registry, Weight
+
+_DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
+
+
+@functools.cache
+def resembles_freeze(attribute: str) -> bool:
+    return attribute == "trainable" or difflib.SequenceMatcher(None, attribute, "requires_grad").ratio() > 0.8
+
+
+class Events:
+    def __init__(self, evidence: Evidence, registry: Registry) -> None:
+        self._evidence = evidence
+        self._registry = registry
+        self._clippings: dict[tuple[int, int], Clipping] = {}
+        self._disabler: tuple[Where, Any, str] | None = None
+        self._decorators: dict[int, Site | None] = {}
+
+    def module_attribute_set(self, module: nn.Module, name: str, value: object) -> None:
+        if isinstance(value, nn.Module | nn.Parameter):
+            self._registry.place(value)
+        elif isinstance(value, Tensor):
+            if next(sites.frames()).f_code.co_name == "__init__":
+                self._registry.place(value)
+        elif type(value) is bool and resembles_freeze(name):
+            where = sites.here()
+            # A module's own flag may well be one that its own code acts on.
+            if where.library is None and not _sets_own_flag(module):
+                attempt = Attempt(name, value, "module", where.site())
+                for tensor in _parameters_below(module):
+                    self._registry.add(tensor).record.attempt = attempt
+
+    def parameter_attribute_set(self, tensor: Tensor, name: str, value: object) -> None:
+        weight = self._registry.add(tensor)
+        if name == "requires_grad":
+            self.trainability_set(tensor, weight)
+        elif type(value) is bool and sites.here().library is None:
+            weight.record.attempt = Attempt(name, value, "parameter", sites.here().site())
+
+    def trainability_set(self, tensor: Tensor, weight: Weight) -> None:
+        record = weight.record
+        if tensor.requires_grad:
+            weight.frozen_where = None
+        elif weight.frozen_where is None:
+            weight.frozen_where, record.frozen_step = sites.here(), self._evidence.steps
+        if record.attempt is not None and record.attempt.value == tensor.requires_grad:
+            record.attempt = None  # it has now been done properly
+        if weight.listed:
+            self._registry.publish(tensor, weight)
+
+    def gradients_disabled(self) -> None:
+        """Called just before they go from on to off."""
+        decorated, op = None, "no_grad"
+        for frame in sites.frames():
+            code = frame.f_code
+            if code.co_name == "__exit__":
+                return  # the end of an `enable_grad` block gives back what an outer line took
+            if sites.kind_of(code.co_filename) != sites.FRAMEWORK:
+                break
+            if code.co_filename.startswith(_DISTRIBUTIONS):
+                op = "sample"
+            elif code.co_name == "decorate_context":
+                decorated = getattr(frame.f_locals.get("func"), "__code__", None)
+        self._disabler = sites.here(), decorated, op
+
+    def disabled_at(self) -> Site | None:
+        if self._disabler is None:
+            return None
+        where, decorated, _ = self._disabler
+        if decorated is not None and sites.kind_of(decorated.co_filename) == sites.USER:
+            if id(decorated) not in self._decorators:
+                self._decorators[id(decorated)] = sites.decorator_site(decorated, "grad", "inference")
+            return self._decorators[id(decorated)] or where.site()
+        return where.site()
+
+    def disabled_gap(self) -> Gap:
+        if private.in_custom_function():
+            frames = sites.frames()
+            apply = next((frame for frame in frames if frame.f_code.co_qualname == "Function.apply"), None)
+            name = getattr(apply.f_locals.get("cls"), "__name__", "") if apply else ""
+            callers = [frame for frame in frames if sites.kind_of(frame.f_code.co_filename) == sites.USER]
+            site = sites.resolve((callers[0].f_code, callers[0].f_lasti)) if callers else None
+            return Gap("disabled", "checkpoint" if "Checkpoint" in name else name, site)
+        if self._disabler is not None and self._disabler[2] == "sample":
+            return Gap("discrete", "sample", self.disabled_at())
+        return Gap("disabled", "no_grad", self.disabled_at())
+
+    def clipped(self, tensors: list[Any]) -> None:
+        where, evidence = sites.here(), self._evidence
+        clipping = self._clippings.get(where.key)
+        if clipping is None:
+            clipping = self._clippings[where.key] = Clipping(where.site())
+            evidence.clippings.append(clipping)
+        idle, reason = True, "no-gradient" if tensors else "empty"
+        for tensor in tensors:
+            weight = self._registry.weights.get(tensor)
+            if weight is None:
+                idle = False
+            elif tensor.grad is not None:
+                idle = weight.reached_time <= weight.stepped_time and not weight.external
+                reason = "after-step" if weight.stepped_time == evidence.time else reason
+            if not idle:
+                break
+        clipping.idle.note(idle, evidence.time, evidence.steps)
+        if idle:
+            clipping.reason = reason  # type: ignore[assignment]
+
+
+def _sets_own_flag(module: nn.Module) -> bool:
+    code = next(sites.frames()).f_code
+    return any(code.co_qualname.startswith(f"{kind.__qualname__}.") for kind in type(module).__mro__)
+
+
+def _parameters_below(module: nn.Module) -> Iterable[Tensor]:
+    waiting, seen = [module], {id(module)}
+    while waiting:
+        current = waiting.pop()
+        yield from (tensor for tensor in private.own_parameters(current).values() if tensor is not None)
+        children = [child for child in private.own_children(current).values() if child is not None]
+        waiting += [child for child in children if id(child) not in seen]
+        seen.update(map(id, children))

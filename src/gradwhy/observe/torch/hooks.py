@@ -1,0 +1,314 @@
+"""Every place at which gradwhy attaches itself to torch. All of it can be undone."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+import wrapt
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from gradwhy.observe import sites, tracebacks
+from gradwhy.observe.torch import mode, private
+from gradwhy.observe.torch.events import resembles_freeze
+from gradwhy.observe.torch.observer import Backward, Observer
+from gradwhy.observe.torch.tracer import tensors_in
+
+
+def install(observer: Observer) -> None:
+    for attach in (
+        _backward,
+        _optimizers,
+        _clearing,
+        _clipping,
+        _modules,
+        _parameter_creation,
+        _parameter_attributes,
+        _aliases,
+        _grad_mode,
+        _compiler,
+        _tensor_swaps,
+    ):
+        attach(observer)
+    observer.guard.patches.set(torch.overrides, "has_torch_function", mode.has_torch_function)
+
+
+def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str) -> Any:
+    return args[index] if len(args) > index else kwargs.get(name)
+
+
+def _backward(observer: Observer) -> None:
+    def start(roots_name: str, inputs_index: int, returns: bool) -> Callable[..., Backward | None]:
+        def before(*args: Any, **kwargs: Any) -> Backward | None:
+            inputs = _argument(args, kwargs, inputs_index, "inputs")
+            if isinstance(inputs, dict):
+                inputs = list(inputs.values())
+            elif isinstance(inputs, Iterator):  # reading it would use it up; the graph's leaves stand in for it
+                inputs = None
+            roots = tensors_in([_argument(args, kwargs, 0, roots_name)])
+            return observer.before_backward(roots, None if inputs is None else tensors_in([inputs]), returns)
+
+        return before
+
+    observer.guard.wrap(Tensor, "backward", start("self", 4, returns=False), observer.after_backward)
+    observer.guard.wrap(torch.autograd, "backward", start("tensors", 5, returns=False), observer.after_backward)
+    grad = observer.guard.around(torch.autograd.grad, start("outputs", 1, returns=True), observer.after_backward)
+
+    @functools.wraps(grad)
+    def grad_of_listed_inputs(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if len(args) > 1 and inspect.isgenerator(args[1]):  # `model.parameters()`, which torch would list too
+                args = (args[0], tuple(args[1]), *args[2:])
+            return grad(*args, **kwargs)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+
+    private.never_compile(grad_of_listed_inputs.__code__, callees=False)
+    observer.guard.patches.set(torch.autograd, "grad", grad_of_listed_inputs)
+
+
+def _optimizers(observer: Observer) -> None:
+    guard, optimizers = observer.guard, observer.optimizers
+
+    def group_added(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
+        if error is None:
+            optimizers.refresh(args[0], optimizers.stepper(args[0]))
+            observer.optimizer_built()
+
+    def scheduler_built(*args: Any, **kwargs: Any) -> None:
+        optimizers.scheduler_built(args[0], _argument(args, kwargs, 1, "optimizer"))
+
+    def scaler_built(scaler: object, *_: object, **__: object) -> None:
+        optimizers.scalers[scaler] = sites.here()
+
+    guard.wrap(torch.optim.Optimizer, "add_param_group", after=group_added)
+    guard.wrap(torch.optim.lr_scheduler.LRScheduler, "__init__", scheduler_built)
+    guard.wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", scheduler_built)
+    guard.wrap(torch.amp.GradScaler, "__init__", scaler_built)
+    guard.wrap(torch.amp.GradScaler, "step", observer.before_scaled_step, observer.after_scaled_step)
+    guard.patches.on_undo(register_optimizer_step_pre_hook(guard.hook(observer.before_step)).remove)
+    guard.patches.on_undo(register_optimizer_step_post_hook(guard.hook(observer.after_step)).remove)
+
+
+def _clearing(observer: Observer) -> None:
+    pulse = observer.pulse
+
+    def before(*_: object, **__: object) -> bool | None:
+        if pulse.clearing_all:
+            return None
+        pulse.clearing()
+        pulse.clearing_all = True
+        observer.expect_training()
+        return True
+
+    def after(*_: object) -> None:
+        pulse.clearing_all = False
+
+    observer.guard.wrap(torch.optim.Optimizer, "zero_grad", before, after)
+    observer.guard.wrap(nn.Module, "zero_grad", before, after)
+
+
+def _clipping(observer: Observer) -> None:
+    def watched(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def clip(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(*args, **kwargs)
+            try:
+                given = _argument(args, kwargs, 0, "parameters")
+                if isinstance(given, Iterator):
+                    # Hand on an iterator of the same kind: torch warns about an empty generator.
+                    is_generator, given = inspect.isgenerator(given), list(given)
+                    again = (tensor for tensor in given) if is_generator else iter(given)
+                    args, kwargs = ((again, *args[1:]), kwargs) if args else ((), {**kwargs, "parameters": again})
+                if isinstance(given, Tensor | list | tuple):
+                    observer.guard.run(observer.events.clipped, [given] if isinstance(given, Tensor) else list(given))
+                return tracebacks.call_as(sys._getframe(1), original, args, kwargs)
+            except BaseException as error:
+                tracebacks.drop_our_frames(error)
+                raise
+
+        private.never_compile(clip.__code__, callees=False)
+        return clip
+
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        clip = watched(getattr(nn.utils, name))
+        observer.guard.patches.set(nn.utils, name, clip)
+        observer.guard.patches.set(nn.utils.clip_grad, name, clip)
+
+
+def _modules(observer: Observer) -> None:
+    guard, registry, events = observer.guard, observer.registry, observer.events
+
+    def built(module: nn.Module, *_: object, **__: object) -> None:
+        registry.add_module(module)
+
+    def added(*args: Any, **kwargs: Any) -> None:
+        if (child := _argument(args, kwargs, 2, "module")) is not None:
+            registry.place(child)
+
+    def loading(*args: Any, **kwargs: Any) -> None:
+        observer.aliases.handed_over(_argument(args, kwargs, 1, "state_dict"), "loaded")
+
+    guard.wrap(nn.Module, "__init__", built)
+    guard.wrap(nn.Module, "__setstate__", built)  # a copy, or one that was unpickled
+    guard.wrap(nn.Module, "add_module", added)
+    guard.wrap(nn.Module, "load_state_dict", loading)
+
+    original = nn.Module.__setattr__
+
+    @functools.wraps(original)
+    def __setattr__(module: nn.Module, name: str, value: Any) -> None:
+        if is_compiling():
+            return original(module, name, value)
+        try:
+            original(module, name, value)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+        if name != "training":
+            guard.run(events.module_attribute_set, module, name, value)
+        elif value and not observer.evidence.backwards:
+            guard.run(observer.expect_training)
+
+    private.never_compile(__setattr__.__code__, callees=False)
+    guard.patches.set(nn.Module, "__setattr__", __setattr__)
+
+
+def _parameter_creation(observer: Observer) -> None:
+    guard = observer.guard
+
+    def wrapped(name: str) -> Callable[[Any, Any, BaseException | None], None]:
+        def after(args: tuple[Any, ...], made: Any, _: BaseException | None) -> None:
+            if not isinstance(made, Tensor) or not made.is_leaf:
+                return
+            if observer.tracing and len(args) > 1 and isinstance(args[1], Tensor):
+                observer.lineage.rewrap(name, args[1], made)
+            if name == "Parameter":
+                weight = observer.registry.add(made)
+                weight.rewrapped |= len(args) > 1 and getattr(args[1], "grad_fn", None) is not None
+
+        return after
+
+    new = guard.around(nn.Parameter.__new__, after=wrapped("Parameter"))
+    guard.patches.set(nn.Parameter, "__new__", staticmethod(new))
+    guard.patches.set(private.variable_metaclass(), "__call__", guard.around(type.__call__, after=wrapped("Variable")))
+
+
+def _parameter_attributes(observer: Observer) -> None:
+    guard, events, pulse = observer.guard, observer.events, observer.pulse
+    set_attribute = Tensor.__setattr__
+
+    def gradient_set(tensor: Tensor, value: object) -> None:
+        pulse.gradient_assigned(observer.registry.add(tensor), value)
+
+    def __setattr__(tensor: Tensor, name: str, value: Any) -> None:
+        try:
+            set_attribute(tensor, name, value)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+        if name == "grad":
+            if pulse.looking and not pulse.clearing_all:
+                guard.run(gradient_set, tensor, value)
+        elif type(value) is bool and resembles_freeze(name):
+            guard.run(events.parameter_attribute_set, tensor, name, value)
+
+    def trainability_set(args: tuple[Any, ...], *_: object) -> None:
+        events.parameter_attribute_set(args[0], "requires_grad", None)
+
+    private.never_compile(__setattr__.__code__, callees=True)
+    guard.patches.set(nn.Parameter, "__setattr__", __setattr__)
+    guard.wrap(nn.Parameter, "requires_grad_", after=trainability_set)
+
+
+def _aliases(observer: Observer) -> None:
+    guard, aliases = observer.guard, observer.aliases
+
+    def watched(take: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+        def take_alias(tensor: Tensor) -> Tensor:
+            if is_compiling():
+                return take(tensor)
+            try:
+                alias = take(tensor)
+            except BaseException as error:
+                tracebacks.drop_our_frames(error)
+                raise
+            caller = sys._getframe(1)
+            code = caller.f_code
+            if sites.kind_of(code.co_filename) == sites.USER or code.co_name == private.STATE_DICT_FUNCTION:
+                if not aliases.is_working_line((id(code), caller.f_lasti)):
+                    guard.run(observer.alias_taken, tensor, alias)
+            return alias
+
+        private.never_compile(take_alias.__code__, callees=True)
+        return take_alias
+
+    def saving(*args: Any, **kwargs: Any) -> None:
+        aliases.handed_over(_argument(args, kwargs, 0, "obj"), "saved")
+
+    data: Any = Tensor.data
+    guard.patches.set(nn.Parameter, "data", property(watched(data.__get__), data.__set__))
+    guard.patches.set(nn.Parameter, "detach", functools.wraps(Tensor.detach)(watched(Tensor.detach)))
+    guard.wrap(torch, "save", saving)
+
+
+def _grad_mode(observer: Observer) -> None:
+    def switching(*args: Any, **kwargs: Any) -> None:
+        """`no_grad` comes through here too."""
+        if torch.is_grad_enabled() and not _argument(args, kwargs, 1, "mode") and not observer.tracer.in_step:
+            observer.events.gradients_disabled()
+            observer.place_mode()
+
+    def entering_inference(context: torch.inference_mode) -> None:
+        switching(context, not context.mode)
+
+    observer.guard.wrap(torch.set_grad_enabled, "__init__", switching)
+    observer.guard.wrap(torch.inference_mode, "__enter__", entering_inference)
+
+
+def _compiler(observer: Observer) -> None:
+    """A mode that is on during a compiled call is compiled into it, and changes the graphs and the bits."""
+    guard = observer.guard
+
+    def enter() -> Callable[[], None]:
+        guard.run(observer.enter_compiled)
+        return guard.hook(observer.leave_compiled)
+
+    def built(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
+        if error is None:
+            private.around_compiled_calls(args[0], enter)
+
+    def imported(module: ModuleType) -> None:
+        if guard.open:
+            guard.wrap(private.compile_context(module), "__init__", after=built)
+
+    wrapt.register_post_import_hook(imported, private.COMPILER_MODULE)
+
+
+def _tensor_swaps(observer: Observer) -> None:
+    """Torch refuses to swap a tensor that has a weak reference, so ours are let go for that moment."""
+    registry = observer.registry
+    maps: list[Any] = [registry.weights, registry.placements, observer.lineage.values, observer.aliases.shares]
+    original = torch.utils.swap_tensors
+
+    @functools.wraps(original)
+    def swap_tensors(t1: Tensor, t2: Tensor) -> None:
+        entries = [(known, tensor, known.pop(tensor)) for known in maps for tensor in (t1, t2)]
+        try:
+            original(t1, t2)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+        finally:
+            for known, tensor, value in entries:
+                if value is not None and known in maps[:2]:
+                    known[tensor] = value
+
+    observer.guard.patches.set(torch.utils, "swap_tensors", swap_tensors)

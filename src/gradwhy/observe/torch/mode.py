@@ -1,0 +1,109 @@
+"""The torch function mode that shows us every op of a traced step, and its place on torch's stack of modes."""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+from torch.overrides import TorchFunctionMode
+
+from gradwhy.observe import sites, tracebacks
+from gradwhy.observe.torch import ops, private
+from gradwhy.observe.torch.guard import Guard
+from gradwhy.observe.torch.tracer import Call, Tracer
+
+_has_torch_function = torch.overrides.has_torch_function
+_OPTIMIZER_FOLDER = torch.optim.__path__[0]
+
+
+class TraceMode(TorchFunctionMode):
+    def __init__(self, guard: Guard, tracer: Tracer, on_failure: Callable[[Exception], None]) -> None:
+        self._guard = guard
+        self._tracer = tracer
+        self._on_failure = on_failure
+        self._specs: dict[Any, ops.Spec] = {}
+        self.allowance = 0  # ops that may still be traced
+        self.traced = 0
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if is_compiling():
+            return func(*args, **kwargs)
+        guard, thread = self._guard, self._guard.thread
+        caller = _caller(sys._getframe(1))
+        spec = self._specs.get(func)
+        call = None
+        if self.allowance > 0 and not (spec and spec.ignored):
+            call = guard.run(self._before, func, args, kwargs, caller)
+        was_busy = thread.busy
+        try:
+            thread.busy = True  # torch has taken the mode off the stack, and will put it back
+            result = tracebacks.call_as(caller, func, args, kwargs)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+        finally:
+            thread.busy = was_busy
+        if call is not None:
+            guard.run(self._after, call, result)
+        return result
+
+    def _before(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> Any:
+        try:
+            spec = self._specs.get(func)
+            if spec is None:
+                spec = self._specs[func] = ops.Spec(func)
+            if spec.ignored or (caller is not None and caller.f_code.co_filename.startswith(_OPTIMIZER_FOLDER)):
+                return None
+            self.allowance -= 1
+            self.traced += 1
+            return self._tracer.before(spec, args, kwargs, caller)
+        except Exception as error:
+            self._on_failure(error)
+            return None
+
+    def _after(self, call: Call, result: Any) -> None:
+        try:
+            self._tracer.after(call, result)
+        except Exception as error:
+            self._on_failure(error)
+
+    def place(self, present: bool) -> None:
+        """The stack is not ours. Others pop what they pushed from the top, so we go in at the bottom."""
+        stack = private.mode_stack()
+        if present != any(mode is self for mode in stack):
+            stack = [mode for mode in stack if mode is not self]
+            if present:
+                stack.insert(int(bool(stack) and stack[0] is private.default_device_mode()), self)
+            private.set_mode_stack(stack)
+
+
+def _caller(frame: FrameType | None) -> FrameType | None:
+    """An op written in Python reaches the mode through two frames that it would not have otherwise."""
+    if frame is not None and frame.f_code.co_name == tracebacks.REDISPATCH:
+        frame = frame.f_back and frame.f_back.f_back
+    while frame is not None and sites.kind_of(frame.f_code.co_filename) == sites.OURS:
+        frame = frame.f_back
+    return frame
+
+
+def has_torch_function(arguments: Any) -> bool:
+    """Answers as if our mode were absent. Attention layers would else leave their fast path, and give other bits."""
+    if is_compiling():
+        return _has_torch_function(arguments)
+    stack = private.mode_stack()
+    if not stack or not all(isinstance(mode, TraceMode) for mode in stack):
+        return _has_torch_function(arguments)
+    private.set_mode_stack([])
+    try:
+        return _has_torch_function(arguments)
+    finally:
+        private.set_mode_stack(stack)
+
+
+private.script_as(has_torch_function, "aten::has_torch_function")
+private.never_compile(has_torch_function.__code__, callees=True)

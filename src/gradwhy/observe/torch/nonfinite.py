@@ -1,0 +1,145 @@
+"""Find where a NaN or an infinity was born. That must happen at once: one step later, everything is NaN."""
+
+import math
+from collections.abc import Hashable
+from typing import Any
+
+from torch import Tensor
+
+from gradwhy.evidence import Evidence, Mark, Origin, Site
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import ops, private, probes
+from gradwhy.observe.torch.dataflow import Op
+from gradwhy.observe.torch.graph import BackwardTrace
+from gradwhy.observe.torch.lineage import leaves_below, nodes_below
+from gradwhy.observe.torch.pulse import Pair
+from gradwhy.observe.torch.registry import Weight
+
+MAX_SHAPES = 8
+_MASKS = ("masked_fill", "full", "full_like", "fill", "tensor", "where", "triu", "tril", "setitem")
+
+
+def _bad(value: float | None) -> bool:
+    return value is not None and not math.isfinite(value)
+
+
+class NonFinite:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        # The last traced graph of each backward. An untraced one of the same shape was made by the same lines.
+        self._shapes: dict[Hashable, tuple[list[str], list[tuple[str, Where | None]]]] = {}
+        self._canaries: dict[Hashable, Weight] = {}
+        self._ongoing = False
+        self._found = False
+
+    def before_backward(self, roots: list[Tensor], loss: Op | None, where: Where, looking: bool) -> None:
+        self._found = False
+        if not any((root.is_cpu or looking) and _bad(probes.total(root)) for root in roots):
+            return
+        self._found = True
+        if not self._ongoing:
+            origin = _traced_origin(loss) if loss is not None else None
+            self._set(origin or self._untraced_origin(roots, where))
+
+    def after_backward(
+        self, roots: list[Tensor], reached: list[Pair], trace: BackwardTrace | None, where: Where, looking: bool
+    ) -> bool:
+        """Returns whether this is the first backward of a row that is not finite."""
+        if trace is not None:
+            self._remember(trace, reached, where)
+        if looking:
+            broken = any(_bad(weight.gradient) for _, weight in reached)
+        else:  # NaN spreads towards the input, so one gradient from there tells for all
+            canary = self._canaries.get(where.path)
+            tensor = next((tensor for tensor, weight in reached if weight is canary and tensor.is_cpu), None)
+            broken = tensor is not None and tensor.grad is not None and _bad(probes.total(tensor.grad))
+        onset = (broken or self._found) and not self._ongoing
+        if onset and not self._found:
+            node = trace.first_non_finite() if trace is not None else None
+            if trace is not None and node is not None:
+                self._set(Origin("backward", trace.op_name(node), trace.site(node), 0))
+            else:
+                self._set(self._suspects(roots, where))
+        self._ongoing = broken or self._found
+        return onset
+
+    def after_step(self, pairs: list[Pair], site: Site | None) -> None:
+        if not self._ongoing and any(weight.record.non_finite and weight.step_moved for _, weight in pairs):
+            self._set(Origin("step", "", site, 0))
+            self._ongoing = True
+
+    def _set(self, origin: Origin) -> None:
+        if origin.phase == "unknown" and any(record.non_finite for record in self._evidence.parameters.values()):
+            if self._evidence.origin is not None:
+                return
+        origin.step = self._evidence.steps
+        self._evidence.origin = origin
+
+    def _remember(self, trace: BackwardTrace, reached: list[Pair], where: Where) -> None:
+        if len(self._shapes) == MAX_SHAPES:
+            self._shapes.clear()
+            self._canaries.clear()
+        self._shapes[where.path] = trace.names, [(op.name, op.where) if op else ("", None) for op in trace.ops]
+        earliest = sorted((pair for pair in reached if pair[1].held or pair[1].record.moved), key=_age)[:3]
+        if earliest:
+            self._canaries[where.path] = min(earliest, key=lambda pair: pair[0].numel())[1]
+
+    def _known_nodes(self, roots: list[Tensor], where: Where) -> list[tuple[Any, str, Site | None]]:
+        nodes = nodes_below([root.grad_fn for root in roots])
+        names, places = self._shapes.get(where.path, ([], []))
+        if names != [node.name().rpartition("::")[2] for node in nodes]:
+            return []
+        known = [(node, name, at.site()) for node, (name, at) in zip(nodes, places, strict=True) if at]
+        return sorted(known, key=lambda item: private.sequence_number(item[0]))
+
+    def _untraced_origin(self, roots: list[Tensor], where: Where) -> Origin:
+        """The graph still holds what each op saved, and that shows the first one to leave its domain."""
+        for node, name, site in self._known_nodes(roots, where):
+            try:
+                saved = private.saved_tensors(node)
+            except RuntimeError:  # freed, or changed in place: the user's own backward will say so
+                break
+            saved = {key: value.detach() if isinstance(value, Tensor) else value for key, value in saved.items()}
+            inputs = [value for key, value in saved.items() if isinstance(value, Tensor) and "result" not in key]
+            if any(math.isnan(probes.total(value) or 0.0) for value in inputs):
+                return Origin("input", name, site, 0, exact=False)
+            test = ops.HAZARDS.get(node.name())
+            if test is not None and saved and all(value is not None for value in saved.values()) and test(saved).any():
+                return Origin("forward", name, site, 0)
+        return Origin("unknown", "", where.site(), 0, exact=False)
+
+    def _suspects(self, roots: list[Tensor], where: Where) -> Origin:
+        """After backward only the graph's shape is left. The op is one with a steep spot, above the spoilt weights."""
+        suspects = {}
+        for node, name, site in self._known_nodes(roots, where):
+            squares = node.name() == "PowBackward0" and site is not None and site.text.endswith(("2", "(2)"))
+            if node.name() in ops.STEEP_NODES and site is not None and not squares:
+                gradients = [leaf.grad for leaf in leaves_below(node) if leaf.grad is not None]
+                if any(_bad(probes.total(gradient)) for gradient in gradients):
+                    suspects[site] = name
+        if not suspects:
+            return Origin("unknown", "", where.site(), 0, exact=False)
+        *others, last = suspects
+        related = [Mark(site, "or here") for site in others[-3:]]
+        return Origin("backward", suspects[last], last, 0, exact=False, related=related)
+
+
+def _age(pair: Pair) -> int:
+    return pair[1].record.id
+
+
+def _traced_origin(loss: Op) -> Origin | None:
+    """Follow the values that are not finite back to the first op that made one."""
+    chain = [loss]
+    while bad := [parent for parent in chain[-1].parents if _bad(parent.total)]:
+        chain.append(min(bad, key=lambda parent: (not math.isnan(parent.total or 0.0), parent.serial)))
+    first = chain[-1]
+    if first.where is None or first.blind and not first.parents:
+        return None
+    if any(parent.weight is not None and parent.weight.record.non_finite for parent in first.parents):
+        return Origin("unknown", first.name, first.site(), 0, exact=False)
+    turned = next((op for op in reversed(chain) if math.isnan(op.total or 0.0)), None)
+    if first.name in _MASKS and turned is not None and turned is not first and (mask := first.site()):
+        # An infinite mask is meant; the fault is the op that could not take it.
+        return Origin("forward", turned.name, turned.site(), 0, related=[Mark(mask, "the infinity comes from here")])
+    return Origin("input" if first.bad_input else "forward", first.name, first.site(), 0)

@@ -1,0 +1,452 @@
+"""The clock. Backward passes and optimizer steps arrive here, and drive the pulse and the trace."""
+
+import os
+import sys
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradwhy.evidence import GraphlessLoss
+from gradwhy.observe import schedule, sites, tracebacks
+from gradwhy.observe.recorder import Recorder
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import private, probes
+from gradwhy.observe.torch.aliases import Aliases
+from gradwhy.observe.torch.blame import Blame
+from gradwhy.observe.torch.dataflow import Op
+from gradwhy.observe.torch.events import Events
+from gradwhy.observe.torch.graph import BackwardTrace
+from gradwhy.observe.torch.guard import Guard
+from gradwhy.observe.torch.lineage import Lineage
+from gradwhy.observe.torch.mode import TraceMode
+from gradwhy.observe.torch.nonfinite import NonFinite
+from gradwhy.observe.torch.optimizers import Optimizers, Stepper
+from gradwhy.observe.torch.pulse import Pair, Pulse
+from gradwhy.observe.torch.registry import Registry
+from gradwhy.observe.torch.survey import Survey
+from gradwhy.observe.torch.tracer import Tracer
+
+WAKES_PER_LINE = 4
+PASSES_WITHOUT_UPDATE = 256  # `--steps` gives up after this many
+NO_GRAPH = "does not require grad and does not have a grad_fn"
+
+
+@dataclass
+class Backward:
+    roots: list[Tensor]
+    inputs: list[Tensor] | None
+    returns: bool  # `autograd.grad`, which leaves `.grad` alone
+    ticks: bool
+    where: Where
+    thread: int = field(default_factory=threading.get_ident)
+    loss: Op | None = None
+    trace: BackwardTrace | None = None
+    reached: list[Pair] = field(default_factory=list)
+
+
+@dataclass
+class Step:
+    stepper: Stepper
+    frame: FrameType  # to notice a step that ended in an exception, which fires no hook
+    pairs: list[Pair]
+    closure: bool
+    opaque: bool
+    outermost: bool
+    repeated: bool = False  # a subclass's call of `super().step()`
+    rates: list[float | None] = field(default_factory=list)
+
+
+class Observer:
+    def __init__(self, recorder: Recorder) -> None:
+        sites.add_framework(os.path.dirname(torch.__file__))
+        self.recorder = recorder
+        self.evidence = evidence = recorder.evidence
+        evidence.framework = "torch"
+        self.guard = Guard(self._halt)
+        self.registry = registry = Registry(evidence)
+        self.survey = Survey(evidence, registry)
+        self.events = Events(evidence, registry)
+        self.pulse = Pulse(evidence, registry)
+        self.aliases = Aliases(evidence, registry)
+        self.lineage = Lineage(evidence, registry)
+        self.optimizers = Optimizers(evidence, registry)
+        self.tracer = Tracer(registry, self.lineage, self.events, self.pulse, self.aliases)
+        self._blame = Blame(evidence, self.lineage)
+        self._non_finite = NonFinite(evidence)
+        self._mode = TraceMode(self.guard, self.tracer, self._halt_trace)
+        self._schedule = schedule.Schedule(recorder.options)
+        self._backward: Backward | None = None
+        self._steps: list[Step] = []
+        self._compiled_depth = 0
+        self._can_trace = True
+        self._complete = True  # every op since the last backward was traced
+        self._curious = False
+        self._wakes: Counter[tuple[int, int]] = Counter()
+        self._woken_at: dict[tuple[int, int], int] = {}
+        self._update_time = 0
+        self._first_loss: float | None = None
+
+    @property
+    def tracing(self) -> bool:
+        return self._mode.allowance > 0
+
+    def start(self) -> None:
+        self._allow(schedule.OPS_BETWEEN_BACKWARDS)
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def stop(self) -> None:
+        self.guard.run(self._close)
+        self.guard.open = False
+        self._mode.allowance = 0
+        self._mode.place(False)
+        self.guard.patches.undo()
+
+    def _close(self) -> None:
+        if not (self.evidence.time or self.evidence.optimizers):
+            self.evidence.parameters.clear()
+            return
+        self._end_stretch()
+        self.aliases.count_piles()
+        if self.registry.changed:
+            self.survey.refresh()
+
+    def _after_fork(self) -> None:
+        """Most children are loader workers. One that trains is traced again from its first backward."""
+        self.guard.after_fork()
+        if self.guard.open and not self.guard.thread.busy:
+            self._allow(0)
+
+    def _halt(self, error: Exception) -> None:
+        """Evidence with a hole in it could look like a fault, so it ends here."""
+        self.recorder.fail(error)
+        self.guard.open = False
+        self._mode.allowance = 0
+        if self._backward is not None and self._backward.trace is not None:
+            self._backward.trace.remove_hooks()
+        self._backward, self._steps = None, []
+        self.pulse.after_backward()
+        self.recorder.write()
+
+    def _halt_trace(self, error: Exception) -> None:
+        if tracebacks.raised_by_user(error):
+            raise error
+        self.recorder.fail(error)
+        self._can_trace = self._complete = False
+        self._mode.allowance = 0
+        self.lineage.clear()
+
+    # The trace
+
+    def _allow(self, ops: int) -> None:
+        self._mode.allowance = ops if self._can_trace else 0
+        self.place_mode()
+
+    def place_mode(self) -> None:
+        if not private.in_autograd_engine():  # which restores the stack when it is done
+            opaque = any(step.opaque for step in self._steps)
+            self._mode.place(self.tracing and not (self._backward or self._compiled_depth or opaque))
+
+    def expect_training(self) -> None:
+        """Setting up may have spent the trace's allowance before the first step came."""
+        if not self.evidence.backwards and self._wakes[0, 0] < 2 * WAKES_PER_LINE:
+            if self._mode.allowance < schedule.OPS_BETWEEN_BACKWARDS // 2:
+                self._wakes[0, 0] += 1
+                self._complete &= self.tracing
+                self._mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._can_trace else 0
+        self.place_mode()
+
+    def optimizer_built(self) -> None:
+        """Names are taken now, while a layer that is about to be replaced is still in its model."""
+        self.expect_training()
+        if len(self.evidence.optimizers) + self.evidence.steps < 64:
+            self.survey.refresh()
+            self.recorder.write()
+
+    def alias_taken(self, tensor: Tensor, alias: Tensor) -> None:
+        """The first few times that a line takes one, trace what becomes of it."""
+        where = sites.here()
+        key = where.key
+        self.aliases.taken(tensor, alias, where)
+        if where.library is None and self._woken_at.get(key) != self.evidence.time:
+            self._woken_at[key] = self.evidence.time
+            self._wakes[key] += 1
+            if self._wakes[key] <= WAKES_PER_LINE and not self.tracing and self.evidence.time:
+                self._complete = False
+                self._allow(schedule.OPS_AFTER_WAKING)
+
+    def enter_compiled(self) -> None:
+        self._compiled_depth += 1
+        self.recorder.blind("code under torch.compile")
+        self.place_mode()
+
+    def leave_compiled(self) -> None:
+        self._compiled_depth = max(self._compiled_depth - 1, 0)
+        self.place_mode()
+
+    def _plan_trace(self) -> None:
+        evidence, pulse = self.evidence, self.pulse
+        if pulse.surprised:
+            self._schedule.request_trace(evidence.time, evidence.steps)
+        if pulse.newcomer:
+            self._schedule.request_look(evidence.time, evidence.steps)
+        pulse.surprised = pulse.newcomer = False
+        traced, self._mode.traced = self._mode.traced, 0
+        self._complete = self._schedule.traces(evidence.time, evidence.steps, traced, self._curious)
+        if not self._complete and (traced or self.tracing):
+            self._blame.forget()
+            self.lineage.clear()
+        self._mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._complete and self._can_trace else 0
+
+    # Backward
+
+    def before_backward(self, roots: list[Tensor], inputs: list[Tensor] | None, returns: bool) -> Backward | None:
+        if self._backward is not None:
+            if self._backward.thread != threading.get_ident() and not private.in_autograd_engine():
+                raise RuntimeError("backward ran in two threads at once, which gradwhy cannot follow")
+            return None  # `Tensor.backward` calls `autograd.backward`, and reentrant checkpointing nests
+        self._drop_dead_steps()
+        weights = [self.registry.weights.get(tensor) for tensor in inputs or []]
+        ticks = not returns or any(weight and (weight.held or not weight.record.input_like) for weight in weights)
+        backward = self._backward = Backward(roots, inputs, returns, ticks, sites.here())
+        self.place_mode()
+        if ticks:
+            self._tick(backward)
+        return backward
+
+    def _tick(self, backward: Backward) -> None:
+        evidence, pulse, traced = self.evidence, self.pulse, self.tracing
+        self._end_stretch()
+        if traced or self._schedule.looks(evidence.time, evidence.steps):
+            if self.registry.changed:
+                self.survey.refresh()
+            pulse.start_looking()
+            self._curious = self.aliases.count_piles()
+        else:
+            pulse.looking = False
+        self.registry.bury()
+        self._check_limit()
+        sources = [source for root in backward.roots if traced and (source := self.lineage.source(root))]
+        evidence.time += 1
+        evidence.backwards += 1
+        evidence.last_backward, evidence.graphless = backward.where.site(), None
+        if sources:
+            backward.loss = sources[0] if len(sources) == 1 else self._joint(sources)
+            self._blame.examine(backward.loss, self._complete)
+            self.registry.publish_used()
+        if traced:
+            backward.trace = BackwardTrace(backward.roots, self.lineage, self.registry, self.guard)
+        self._note_loss(backward)
+        pulse.before_backward(backward.where)
+
+    def _joint(self, losses: list[Op]) -> Op:
+        joint = self.lineage.new("add", sites.here(), losses)
+        joint.graph, joint.total = True, sum(loss.total or 0.0 for loss in losses)
+        return joint
+
+    def _note_loss(self, backward: Backward) -> None:
+        self._non_finite.before_backward(backward.roots, backward.loss, backward.where, self.pulse.looking)
+        if self.pulse.looking and backward.roots and (loss := probes.largest(backward.roots[0])) is not None:
+            self._first_loss = self._first_loss or loss
+            self.evidence.loss_converged = loss < 1e-6 * self._first_loss
+
+    def _end_stretch(self) -> None:
+        """An update is values that differ since the last backward, whoever changed them."""
+        evidence, pulse = self.evidence, self.pulse
+        self._blame.judge_terms()
+        if pulse.close(self._complete and self.tracing) and pulse.step_time < evidence.time:
+            if not self._steps and not any(record.steps for record in evidence.optimizers if self._is_busy(record)):
+                evidence.steps += 1
+                self._update_time = evidence.time
+            pulse.note_dry()
+
+    def _is_busy(self, record: Any) -> bool:
+        """Weights that move between an optimizer's steps, as in SAM, are part of its update."""
+        return bool(self.evidence.time - record.time <= max(record.longest_pause, 2))
+
+    def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
+        self._backward = None
+        if backward.trace is not None:
+            backward.trace.remove_hooks()
+        if backward.returns and error is None and self.tracing:
+            self.tracer.gradients_returned(backward.roots, backward.inputs or [], _values(result))
+        if backward.ticks:
+            if error is None:
+                self._count_gradients(backward, result)
+            elif NO_GRAPH in str(error):
+                self._note_graphless(backward)
+            self.pulse.after_backward()
+            self.lineage.next_backward(backward.loss.joined if backward.loss else 0)
+            self._plan_trace()
+            self._write_if_due(error is not None)
+        self.place_mode()
+
+    def _count_gradients(self, backward: Backward, result: Any) -> None:
+        pulse, find = self.pulse, self.registry.weights.get
+        if backward.returns:
+            found = zip(backward.inputs or [], _values(result), strict=False)
+            triples = [(tensor, find(tensor), gradient) for tensor, gradient in found if gradient is not None]
+            backward.reached += pulse.deliver([(t, w, g) for t, w, g in triples if w is not None], direct=True)
+        else:
+            backward.reached += pulse.collect()
+        if backward.trace is not None:
+            wanted = None if backward.inputs is None else {w for tensor in backward.inputs if (w := find(tensor))}
+            backward.trace.explain(self.evidence, wanted)
+        if pulse.looking:
+            if self.registry.changed:
+                self.survey.refresh()
+            self.survey.note_modes()
+        roots, reached = backward.roots, backward.reached
+        pulse.surprised |= self._non_finite.after_backward(roots, reached, backward.trace, backward.where, pulse.looking)
+
+    def _note_graphless(self, backward: Backward) -> None:
+        reads = self.lineage.weights_in(backward.loss.reads if backward.loss else 0)
+        self.survey.refresh()
+        self.evidence.graphless = GraphlessLoss(
+            backward.where.site(),
+            self.evidence.steps,
+            traced=backward.trace is not None,
+            parameters=[weight.record.id for weight in reads],
+            disabled_at=None if torch.is_grad_enabled() else self.events.disabled_at(),
+        )
+
+    def _write_if_due(self, now: bool = False) -> None:
+        time = self.evidence.time
+        if now or (time <= 64 and time.bit_count() == 1) or not self.recorder.writing:
+            self.evidence.rank = int(os.environ["RANK"]) if os.environ.get("RANK", "").isdigit() else None
+            self.recorder.write()
+
+    def _check_limit(self) -> None:
+        limit, evidence = self.recorder.options.steps, self.evidence
+        if limit is not None and not self._steps:
+            if evidence.steps >= limit or evidence.time - self._update_time >= max(limit, PASSES_WITHOUT_UPDATE):
+                self.aliases.count_piles()
+                self.recorder.reach_limit()
+
+    # Optimizer steps
+
+    def _drop_dead_steps(self) -> None:
+        if self._steps:
+            stack = {id(frame) for frame in sites.frames()}
+            self._steps = [step for step in self._steps if id(step.frame) in stack]
+            self.tracer.in_step = bool(self._steps)
+
+    def before_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._drop_dead_steps()
+        stepper = self.optimizers.stepper(optimizer)
+        if self.pulse.looking or not stepper.stepped:
+            self.optimizers.refresh(optimizer, stepper)
+        if not stepper.stepped:
+            stepper = self.optimizers.first_step(optimizer, stepper)
+        closure = any(map(callable, (*args[1:], *kwargs.values())))
+        own_code = sites.kind_of(getattr(_module_of(optimizer), "__file__", None) or "<user>") == sites.USER
+        pairs = self.optimizers.pairs(optimizer, stepper)
+        step = Step(stepper, next(sites.frames()), pairs, closure, not (closure or own_code), not self._steps)
+        step.repeated = any(other.stepper is stepper for other in self._steps)
+        self._steps.append(step)
+        self.tracer.in_step = True
+        self.place_mode()
+        if step.outermost:
+            if self._backward is not None:
+                self._backward.reached += self.pulse.collect([weight for _, weight in pairs])
+            elif not closure:
+                self._plan_step(stepper)
+            if self.pulse.looking:
+                self.pulse.mark_step_start(pairs, closure)
+        if not closure:
+            self._count_step(optimizer, step)
+
+    def _plan_step(self, stepper: Stepper) -> None:
+        """A step that no backward came before moves the clock itself; a rare one must not slip between looks."""
+        evidence, pulse, record = self.evidence, self.pulse, stepper.record
+        if record.time == evidence.time:
+            self._end_stretch()
+            pulse.looking = pulse.looking and (self.tracing or self._schedule.looks(evidence.time, evidence.steps))
+            if self._schedule.looks(evidence.time, evidence.steps):
+                pulse.start_looking()
+            evidence.time += 1
+        if record.steps < 3 or record.steps > 2 * stepper.looked_at + schedule.LONGEST_LOOK_GAP:
+            pulse.start_looking()
+        if pulse.looking:
+            stepper.looked_at = record.steps
+            if self.registry.changed:
+                self.survey.refresh()
+
+    def _count_step(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
+        """With a closure, this comes after the step: its gradients do not exist before."""
+        if step.repeated:
+            return
+        evidence, pulse, record = self.evidence, self.pulse, step.stepper.record
+        last_time, last_backwards = record.time, step.stepper.backwards
+        consumed = pulse.step_time == evidence.time
+        if step.outermost:
+            fed = pulse.account_step(step.pairs, last_time)
+            self._note_unfed(step, fed, no_backward=evidence.backwards == last_backwards, consumed=consumed)
+            self._blame.stepped([weight for _, weight in step.pairs])
+        step.stepper.backwards = evidence.backwards
+        step.rates = self.optimizers.count_step(optimizer, step.stepper, pulse.looking)
+        pulse.step_time = self._update_time = evidence.time
+
+    def _note_unfed(self, step: Step, fed: bool, no_backward: bool, consumed: bool) -> None:
+        record, lineage = step.stepper.record, self.lineage
+        empty = not fed or all(tensor.grad is None for tensor, _ in step.pairs)
+        waiting = None
+        if self.tracing and empty:
+            held = sum(lineage.bit(weight) for weight in {weight for _, weight in step.pairs})
+            waiting = next((op for op in reversed(lineage.losses) if op.joined & held), None)
+            lineage.losses = [op for op in lineage.losses if not op.joined & held]
+        unfed = (not fed and no_backward) or (waiting is not None and (consumed or fed))
+        if unfed and waiting is not None:
+            record.waiting_loss = waiting.site()
+        if unfed or not empty or self.tracing:
+            self.pulse.note(record.unfed, unfed)
+
+    def after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if not self._steps:
+            return
+        step, pulse = self._steps.pop(), self.pulse
+        self.tracer.in_step = bool(self._steps)
+        if step.closure:
+            self._count_step(optimizer, step)
+        if step.outermost:
+            self.optimizers.after_step(optimizer, step.stepper)
+            if pulse.looking:
+                pulse.settle_step(step.pairs, step.rates)
+                self._non_finite.after_step(step.pairs, step.stepper.record.step_site)
+            if self._backward is None:
+                if step.stepper.backwards == 0 or step.stepper.record.unfed.count:
+                    self._plan_trace()
+                self._write_if_due()
+                if self.optimizers.update_is_whole():
+                    self._check_limit()
+        self.place_mode()
+
+    def before_scaled_step(self, scaler: Any, optimizer: Any = None, *_: object, **kwargs: object) -> Any:
+        optimizer = optimizer or kwargs.get("optimizer")
+        if not (scaler.is_enabled() and isinstance(optimizer, torch.optim.Optimizer)):
+            return None
+        stepper = self.optimizers.stepper(optimizer)
+        self.optimizers.note_scaler(stepper, scaler)
+        return optimizer, stepper.record.steps
+
+    def after_scaled_step(self, token: Any, _: object, error: BaseException | None) -> None:
+        """A fused optimizer is stepped even on overflow, and then does nothing."""
+        optimizer, steps = token
+        stepper = self.optimizers.stepper(optimizer)
+        stepped = stepper.record.steps > steps
+        if error is None and (self.pulse.looking or not stepped):
+            pairs = self.optimizers.pairs(optimizer, stepper)
+            overflowed = any(weight.record.overflow.count and not weight.step_moved for _, weight in pairs)
+            self.pulse.note(stepper.record.skipped, not stepped or overflowed)
+
+
+def _values(result: Any) -> list[Any]:
+    return list(result.values() if isinstance(result, dict) else result)
+
+
+def _module_of(instance: object) -> object:
+    return sys.modules.get(type(instance).__module__)

@@ -1,0 +1,118 @@
+"""What gradwhy knows about torch's ops by name. All else is learned from their results."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Reading these tells nothing about values.
+METADATA = _names(
+    """shape size dim ndim ndimension numel nelement dtype device layout requires_grad grad_fn is_leaf is_cuda is_cpu
+    is_meta is_mps is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride storage_offset
+    data_ptr element_size untyped_storage storage names len hash repr format bool reduce_ex register_hook retain_grad
+    register_post_accumulate_grad_hook retains_grad get_device _version _base _set_grad_enabled _record_function_exit
+    _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward"""
+)
+# These take only a shape or a dtype from their tensors.
+SHAPE_ONLY = _names(
+    """zeros_like ones_like empty_like full_like rand_like randn_like randint_like new_zeros new_ones new_empty
+    new_full new"""
+)
+FIRST_ONLY = _names("type_as view_as expand_as reshape_as to")
+UNINITIALISED = _names("empty empty_like new_empty empty_strided new resize")
+
+EXITS = _names("item tolist numpy array __float__ __int__ __index__ dlpack")
+CONSTRUCTORS = _names("tensor as_tensor asarray new_tensor scalar_tensor full")
+CUTS = _names("detach data deepcopy") | CONSTRUCTORS
+FLAT = _names("sign sgn round floor ceil trunc fix floor_divide floordiv")
+
+RANDOM = _names(
+    """rand randn rand_like randn_like normal uniform trunc_normal kaiming_uniform kaiming_normal xavier_uniform
+    xavier_normal orthogonal"""
+)
+# These leave nothing of the old value when they write in place.
+OVERWRITES = RANDOM | _names("copy fill zero constant set")
+RESCALES = _names("mul div add sub to float double half cuda cpu clone contiguous t T detach data requires_grad type")
+
+SUMS = _names("add sub")
+PRODUCTS = _names("mul div")
+ARITHMETIC = SUMS | PRODUCTS | _names("pow fill setitem")
+LINEAR = _names("sum mean neg stack cat squeeze unsqueeze view reshape flatten to float double half clone")
+UPDATES = SUMS | _names("addcdiv addcmul")
+COMPARISONS = _names(
+    "sub equal eq ne allclose isclose dist mse_loss l1_loss smooth_l1_loss cosine_similarity pairwise_distance"
+)
+BLENDS = _names("add lerp copy")
+# Their first argument is data, and the others are weights.
+LAYERS = _names(
+    """linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d matmul mm bmm mv addmm einsum
+    embedding lstm gru rnn_tanh rnn_relu lstm_cell gru_cell batch_norm layer_norm multi_head_attention_forward"""
+)
+VIEWS = _names(
+    """data detach numpy array view view_as reshape flatten ravel squeeze unsqueeze t T mT transpose permute getitem
+    select narrow as_tensor asarray"""
+)
+
+# Backward nodes that only add up gradients. If zero leaves one of them, its parts cancelled.
+SUMMING_NODES = ("AddBackward", "SubBackward", "ExpandBackward", "RepeatBackward", "AccumulateGrad")
+# Backward nodes whose op, or its derivative, is not finite everywhere, with a test on what the node saved.
+HAZARDS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "LogBackward0": lambda saved: saved["self"] <= 0,
+    "Log2Backward0": lambda saved: saved["self"] <= 0,
+    "Log10Backward0": lambda saved: saved["self"] <= 0,
+    "Log1PBackward0": lambda saved: saved["self"] <= -1,
+    "AcosBackward0": lambda saved: saved["self"].abs() > 1,
+    "AsinBackward0": lambda saved: saved["self"].abs() > 1,
+    "AtanhBackward0": lambda saved: saved["self"].abs() >= 1,
+    "DivBackward0": lambda saved: saved["other"] == 0,
+    "PowBackward0": lambda saved: ~(saved["self"] ** saved["exponent"]).isfinite(),
+    "StdBackward0": lambda saved: ~saved["result"].isfinite(),
+    "SqrtBackward0": lambda saved: ~saved["result"].isfinite(),
+    "RsqrtBackward0": lambda saved: ~saved["result"].isfinite(),
+    "ExpBackward0": lambda saved: ~saved["result"].isfinite(),
+    "ReciprocalBackward0": lambda saved: ~saved["result"].isfinite(),
+}
+# Those whose derivative can be infinite where their value is finite.
+STEEP_NODES = _names("SqrtBackward0 AcosBackward0 AsinBackward0 PowBackward0 Atan2Backward0")
+
+_SYNONYMS = {
+    "subtract": "sub",
+    "multiply": "mul",
+    "truediv": "div",
+    "true_divide": "div",
+    "divide": "div",
+    "negative": "neg",
+    "clip": "clamp",
+    "float": "__float__",
+    "int": "__int__",
+    "index": "__index__",
+}
+_OPERATORS = _names("add sub mul div truediv floordiv pow matmul mod and or xor")
+
+
+class Spec:
+    """An op's plain name, and whether it writes to its first argument."""
+
+    __slots__ = ("assigns", "ignored", "name", "writes")
+
+    def __init__(self, function: Any) -> None:
+        name: str = getattr(function, "__name__", "op")
+        self.assigns = name == "__set__"
+        self.writes = self.assigns
+        if name in ("__get__", "__set__"):
+            descriptor = function.__self__
+            name = getattr(getattr(descriptor, "fget", descriptor), "__name__", "op")
+        elif name.startswith("__"):
+            name = name.strip("_")
+            self.writes = name == "setitem" or (name[0] == "i" and name[1:] in _OPERATORS)
+            name = name[1:] if name[0] in "ir" and name[1:] in _OPERATORS else name
+            name = _SYNONYMS.get(name, name)
+        else:
+            self.writes = name.endswith("_")
+            name = name.removesuffix("_")
+            name = name if name in ("float", "int", "index") else _SYNONYMS.get(name, name)  # casts, not exits
+        self.name = name
+        self.ignored = name in METADATA and not (name == "requires_grad" and self.writes)

@@ -1,0 +1,132 @@
+"""Every private name of torch that gradwhy relies on. `tests/test_private_names.py` pins each."""
+
+from collections.abc import Callable
+from types import CodeType, ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_C: Any = torch._C
+
+COMPILER_MODULE = "torch._dynamo.eval_frame"
+STATE_DICT_FUNCTION = "_save_to_state_dict"
+CALL_FUNCTION = "_call_impl"
+COMPILED_CHILD = "_orig_mod"
+
+without_overrides = _C.DisableTorchFunction
+next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+
+
+def mode_stack() -> list[Any]:
+    return [_C._get_function_stack_at(index) for index in range(_C._len_torch_function_stack())]
+
+
+def set_mode_stack(modes: list[Any]) -> None:
+    for _ in range(_C._len_torch_function_stack()):
+        _C._pop_torch_function_stack()
+    for mode in modes:
+        _C._push_on_torch_function_stack(mode)
+
+
+def default_device_mode() -> object:
+    return getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+
+
+def in_transform() -> bool:
+    """Whether ops are being recorded or rewritten: by vmap, by the JIT's tracer, or with fake tensors."""
+    return bool(
+        _C._are_functorch_transforms_active()
+        or _C._get_tracing_state() is not None
+        or _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+        or _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+    )
+
+
+def has_dispatch_mode() -> bool:
+    return bool(_C._len_torch_dispatch_stack())
+
+
+def without_dispatch_modes() -> Any:
+    return _C._DisableTorchDispatch()
+
+
+def in_custom_function() -> bool:
+    """`Function.forward` turns forward-mode gradients off too, which `no_grad` does not."""
+    return not _C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def in_autograd_engine() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def sequence_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def saved_tensors(node: Any) -> dict[str, Any]:
+    """What a node saved for backward. Those behind an unpack hook are left out: reading them reruns a checkpoint."""
+    saved = {}
+    for attribute in dir(node):
+        if attribute.startswith("_saved_"):
+            raw = getattr(node, "_raw" + attribute, None)
+            if not isinstance(raw, tuple) and getattr(raw, "unpack_hook", None) is None:
+                saved[attribute.removeprefix("_saved_")] = getattr(node, attribute)
+    return saved
+
+
+def version(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def local_shard(tensor: Tensor) -> Tensor:
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def sparse_values(tensor: Tensor) -> Tensor:
+    return tensor._values() if tensor.layout is torch.sparse_coo else tensor.values()
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    return dict(vars(module).get("_parameters", {}).items())
+
+
+def own_buffers(module: nn.Module) -> dict[str, Any]:
+    return dict(vars(module).get("_buffers", {}).items())
+
+
+def own_children(module: nn.Module) -> dict[str, Any]:
+    return dict(vars(module).get("_modules", {}).items())
+
+
+def is_bookkeeping(attribute: str) -> bool:
+    """Attributes in which torch itself keeps a module's tensors and hooks."""
+    return attribute in ("_parameters", "_buffers", "_modules", "_flat_weights") or "_hooks" in attribute
+
+
+def never_compile(code: CodeType, *, callees: bool) -> None:
+    """After a graph break, the compiler would otherwise take our frames for the user's."""
+    frames = _C._dynamo.eval_frame
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip if callees else default))
+
+
+def compile_context(module: ModuleType) -> Any:
+    return module.OptimizeContext
+
+
+def around_compiled_calls(context: Any, enter: Callable[[], Callable[[], None]]) -> None:
+    context.enter_exit_hooks.append(enter)
+
+
+def script_as(function: Callable[..., Any], operator: str) -> None:
+    """Let TorchScript compile a replacement of ours as the operator that it stands for."""
+    torch.jit._builtins._register_builtin(function, operator)
+
+
+def variable_metaclass() -> type:
+    return type(torch.autograd.Variable)

@@ -1,0 +1,303 @@
+"""The pulse: which weights each backward reaches, always, and their gradients and movement whenever it looks."""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from gradwhy.evidence import Evidence, Streak
+from gradwhy.observe import sites
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import private, probes
+from gradwhy.observe.torch.probes import Fingerprint
+from gradwhy.observe.torch.registry import Registry, Weight
+
+Pair = tuple[Tensor, Weight]
+HALF_PRECISION = ("float16", "bfloat16")
+
+
+class Pulse:
+    def __init__(self, evidence: Evidence, registry: Registry) -> None:
+        self._evidence = evidence
+        self._registry = registry
+        self.looking = False
+        self.surprised = False  # a symptom has begun that a trace should explain
+        self.newcomer = False  # a weight that was never measured got a gradient
+        self.step_time = 0  # of any optimizer's last step
+        self.clearing_all = False
+        self._look_since = 0
+        self._cleared_by: Where | None = None
+        self._before: dict[Weight, tuple[Tensor, Tensor | None, int]] = {}
+        self._where = Where([])
+        self._canary: Weight | None = None
+        self._canary_value: Fingerprint | None = None
+
+    def note(self, streak: Streak, seen: bool) -> None:
+        streak.note(seen, self._evidence.time, self._evidence.steps)
+
+    def _watch(self, streak: Streak, seen: bool) -> None:
+        """Note a symptom whose cause only a trace can show."""
+        was_unusual = streak.count >= 2 and streak.unusual
+        self.note(streak, seen)
+        self.surprised |= streak.count == 1 and not streak.longest and seen
+        self.surprised |= streak.count >= 2 and streak.unusual and not was_unusual
+
+    def clearing(self, where: Where | None = None) -> None:
+        self._cleared_by = where or sites.here()
+
+    def gradient_assigned(self, weight: Weight, value: object) -> None:
+        if value is None:
+            self.clearing()
+        elif isinstance(value, Tensor):
+            weight.external = bool(probes.largest(value)) if self.looking else weight.external
+            if not weight.external:
+                self.clearing()
+
+    def close(self, traced: bool) -> bool:
+        """End the stretch since the last backward. Returns whether code other than an optimizer updated a weight."""
+        if not self.looking:
+            return self._canary_moved()
+        pairs = [pair for pair in self._registry.weights.items() if pair[1].listed]
+        by_hand = [weight for tensor, weight in pairs if self._compare(tensor, weight, traced)]
+        if by_hand:
+            self._canary = min(by_hand, key=lambda weight: math.prod(weight.record.shape))
+        self._canary_value = self._canary.mark if self._canary else None
+        return bool(by_hand)
+
+    def _canary_moved(self) -> bool:
+        """With no optimizer to count steps, one small weight is read at every backward."""
+        if self._canary is None or self.step_time == self._evidence.time:
+            return False
+        tensor = next((tensor for tensor, weight in self._registry.weights.items() if weight is self._canary), None)
+        old, self._canary_value = self._canary_value, None if tensor is None else probes.fingerprint(tensor)
+        return old is not None and self._canary_value is not None and not self._canary_value.same(old)
+
+    def _compare(self, tensor: Tensor, weight: Weight, traced: bool) -> bool:
+        record, old, stepped = weight.record, weight.mark, weight.after_step
+        now = weight.mark = probes.fingerprint(tensor)
+        adjacent, fed = weight.mark_time == self._evidence.time - 1, weight.fed_since_mark
+        weight.mark_time, weight.after_step, weight.fed_since_mark = self._evidence.time, None, False
+        redrawn, weight.redrawn = weight.redrawn, False
+        if now is None:
+            return False
+        self._check_finite(tensor, weight, now, first=old is None)
+        if old is None:
+            return False
+        if stepped is not None:
+            if weight.step_moved and adjacent:
+                self._watch(record.undone, now.same(old))
+                if traced:
+                    self.note(record.redrawn, redrawn)
+            elif not now.same(stepped) and not fed:
+                record.written += 1
+            return False
+        if now.same(old):
+            if fed and not (weight.held and weight.stepped_time > weight.reached_time - 1):
+                self.note(record.still, True)
+            return False
+        weight.lost = 0
+        if not fed:
+            record.written += not record.reached or (adjacent and weight.stepped_time < self._evidence.time)
+            return False
+        if weight.held and not adjacent and weight.stepped_time:
+            return False  # steps that we did not look at
+        self._fed(weight, now.move_from(old) or 1.0, changed=True)
+        weight.pending = 0
+        if not weight.held and adjacent:
+            self._consume(weight, weight.gradient or 0.0)
+        return adjacent
+
+    def _check_finite(self, tensor: Tensor, weight: Weight, now: Fingerprint, first: bool) -> None:
+        record = weight.record
+        if first:
+            weight.born_non_finite = bool(np.isinf(now.values).any())  # such as a CRF's forbidden transitions
+        if weight.born_non_finite:
+            record.non_finite = bool(np.isnan(now.values).any())
+        elif record.overflow.count or record.non_finite:
+            record.non_finite = not math.isfinite(probes.largest(tensor) or 0.0)
+        else:
+            record.non_finite = not np.isfinite(now.values).all()
+
+    def start_looking(self) -> None:
+        if not self.looking:
+            for _, weight in self._registry.weights.items():
+                weight.consumed, weight.carry, weight.gradient = 0.0, None, None
+            self.looking, self._look_since = True, self._evidence.time
+            self.close(traced=False)
+
+    def before_backward(self, where: Where) -> None:
+        self._where, path = where, where.path
+        other_step = self.step_time == self._evidence.time - 1
+        self._before = before = {}
+        for tensor, weight in self._registry.weights.items():
+            if not (tensor.requires_grad and tensor.is_leaf):
+                continue
+            gradient = tensor.grad
+            before[weight] = tensor, gradient, 0 if gradient is None else private.version(gradient)
+            empty = gradient is None
+            if self.looking and (weight.consumed or (weight.pending and weight.gradient)):
+                size = 0.0 if gradient is None else probes.largest(gradient)
+                empty = size == 0
+                if weight.consumed and weight.carry is not False and size is not None:
+                    weight.carry = not empty and (weight.carry or not weight.held or size >= 0.999 * weight.consumed)
+            if empty and weight.pending:
+                same_loop = weight.backward_path == path and not other_step
+                weight.lost = weight.lost + weight.pending if same_loop else 0
+                weight.pending = 0
+                weight.record.discarded += 1
+                if same_loop and self.looking and self._cleared_by:
+                    weight.record.cleared_at = self._cleared_by.site()
+
+    def collect(self, weights: list[Weight] | None = None) -> list[Pair]:
+        """Those that the backward in progress has reached so far. Accumulating in place raises a gradient's version."""
+        reached = []
+        for weight in list(self._before) if weights is None else weights:
+            if (before := self._before.pop(weight, None)) is not None:
+                tensor, old, version = before
+                gradient = tensor.grad
+                if gradient is not None and (gradient is not old or private.version(gradient) != version):
+                    reached.append((tensor, weight, gradient))
+        return self.deliver(reached, direct=False)
+
+    def deliver(self, reached: list[tuple[Tensor, Weight, Tensor]], direct: bool) -> list[Pair]:
+        time, path, site = self._evidence.time, self._where.path, self._where.site()
+        for tensor, weight, _ in reached:
+            record = weight.record
+            if not weight.listed:
+                self._registry.publish(tensor, weight)
+                self._registry.changed |= not weight.passing
+            record.reached += 1
+            record.backward, weight.reached_time, weight.direct = site, time, direct
+            if not direct:
+                weight.lost = weight.lost if weight.backward_path == path else 0
+                weight.backward_path = path
+                weight.pending += 1
+            if not self.looking:
+                weight.gradient = None
+                self.newcomer |= record.zero.looks < 2 and record.standing == "registered"
+        if self.looking:
+            self._measure(reached)
+        return [(tensor, weight) for tensor, weight, _ in reached]
+
+    def _measure(self, reached: list[tuple[Tensor, Weight, Tensor]]) -> None:
+        sizes = [(weight, probes.largest(gradient)) for _, weight, gradient in reached]
+        peak = max((size for _, size in sizes if size is not None and math.isfinite(size)), default=0.0)
+        for weight, size in sizes:
+            weight.gradient, record = size, weight.record
+            if size is None:
+                continue
+            self._watch(record.overflow, not math.isfinite(size))
+            weight.fed_since_mark |= size != 0
+            if math.isfinite(size):
+                self._watch(record.zero, size == 0)
+                record.gradient = max(record.gradient, size)
+                record.relative_gradient = max(record.relative_gradient, size / peak if size else 0.0)
+
+    def after_backward(self) -> None:
+        self._before = {}
+
+    def note_dry(self) -> None:
+        """After an update by hand: the weights that no optimizer holds and that it had no gradient for."""
+        for tensor, weight in self._registry.weights.items():
+            if weight.listed and not weight.held and tensor.requires_grad:
+                self._watch(weight.record.dry, weight.reached_time <= weight.stepped_time)
+                weight.stepped_time = self._evidence.time
+
+    def updated_by_hand(self, weight: Weight, empty: bool) -> None:
+        if weight.gradient and weight.reached_time == self._evidence.time:
+            self._note_cleared(weight, empty)
+
+    def _note_cleared(self, weight: Weight, cleared: bool) -> None:
+        self.note(weight.record.cleared, cleared)
+        if cleared and self._cleared_by is not None:
+            weight.record.cleared_at = self._cleared_by.site()
+
+    def _consume(self, weight: Weight, size: float) -> None:
+        if weight.carry is not None:
+            self.note(weight.record.carried, weight.carry and not weight.direct)
+        weight.consumed, weight.carry = size, None
+
+    def _fed(self, weight: Weight, move: float, changed: bool) -> None:
+        record = weight.record
+        record.fed += 1
+        record.moved += changed
+        record.largest_move = max(record.largest_move, move)
+        self.note(record.still, not changed)
+
+    def mark_step_start(self, pairs: list[Pair], closure: bool) -> None:
+        for tensor, weight in pairs:
+            unchanged = weight.mark_time == self._evidence.time - 1 and weight.after_step is None and not closure
+            weight.before_step = weight.mark if unchanged else probes.fingerprint(tensor)
+
+    def account_step(self, pairs: list[Pair], last_step: int) -> bool:
+        """What gradients a step is about to use. Returns whether there were any."""
+        time, any_fed = self._evidence.time, False
+        for tensor, weight in pairs:
+            if tensor.requires_grad and tensor.is_leaf:
+                fresh = weight.reached_time > last_step and not (weight.direct and tensor.grad is None)
+                if self.looking:
+                    self._look_at_step(tensor, weight, fresh)
+                fed = fresh or (weight.external and tensor.grad is not None)
+                any_fed |= fed
+                if not fed or weight.record.dry.count:
+                    self._watch(weight.record.dry, not fed)
+                else:
+                    weight.record.dry.looks += 1
+            weight.pending = weight.lost = 0
+            weight.stepped_time = time
+            weight.updates += 1
+        return any_fed
+
+    def _look_at_step(self, tensor: Tensor, weight: Weight, fresh: bool) -> None:
+        record, gradient, time = weight.record, tensor.grad, self._evidence.time
+        size = 0.0 if gradient is None else probes.largest(gradient)
+        if not fresh and size and size != weight.step_gradient and weight.reached_time <= weight.stepped_time:
+            weight.external = weight.external or not record.reached
+        if weight.external and size is not None and math.isfinite(size):
+            record.gradient = max(record.gradient, size)
+        weight.step_gradient = size
+        for blocker in weight.latest_blockers:
+            blocker.before_step += blocker.time == time
+        if fresh and not weight.direct and size is not None:
+            if weight.gradient:
+                self._note_cleared(weight, size == 0)
+            whole_cycle = self._look_since < time - 1 or weight.stepped_time == time - 1
+            if size and (weight.lost or whole_cycle):
+                self.note(record.partly_cleared, bool(weight.lost) and not weight.external)
+                record.batches_lost = weight.lost or record.batches_lost
+            if size:
+                self._consume(weight, size)
+
+    def settle_step(self, pairs: list[Pair], rates: list[float | None]) -> None:
+        """What a step did to the values."""
+        for (tensor, weight), rate in zip(pairs, rates, strict=True):
+            record, start = weight.record, weight.before_step or weight.mark
+            now = weight.after_step = probes.fingerprint(tensor)
+            weight.before_step, weight.step_moved = None, False
+            if start is None or now is None:
+                continue
+            self._check_finite(tensor, weight, now, first=False)
+            changed = not now.same(start)
+            size = weight.step_gradient if tensor.requires_grad and not record.dry.count else 0.0
+            if size and math.isfinite(size):
+                if rate != 0:
+                    weight.step_moved = changed
+                    self._fed(weight, _move(tensor, weight, start, now), changed)
+                    self.note(record.coasting, False)
+            elif changed and tensor.grad is None:
+                record.written += 1
+            elif size == 0:
+                self.note(record.coasting, changed)
+                record.coasted_frozen += changed and not tensor.requires_grad
+
+
+def _move(tensor: Tensor, weight: Weight, start: Fingerprint, now: Fingerprint) -> float:
+    record, move = weight.record, now.move_from(start)
+    if move > 1e-5 and record.dtype not in HALF_PRECISION:
+        return move
+    gradient = None if tensor.grad is None else probes.sample(tensor.grad)
+    if gradient is None or gradient.shape != now.values.shape or not gradient.any():
+        record.moved_share = max(record.moved_share, float(not now.same(start)))
+        return move or float(not now.same(start))  # the sample missed a sparse gradient, so the checksum decides
+    record.moved_share = max(record.moved_share, float((now.values != start.values)[gradient != 0].mean()))
+    return move

@@ -1,0 +1,167 @@
+"""Every weight and module that is alive, with where it came from. Nothing is put on them, or keeps them alive."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable
+
+from torch import Tensor, nn
+
+from gradwhy.evidence import Blocker, Evidence, Parameter
+from gradwhy.observe import sites
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import private
+from gradwhy.observe.torch.probes import Fingerprint
+from gradwhy.observe.weak import WeakIdMap
+
+MAX_BLOCKERS = 6
+MAX_DEAD_PER_LINE = 10  # enough for cross-validation; a loop that builds for ever is only counted
+
+
+class Weight:
+    """A parameter's record, and the passing state from which the record is kept."""
+
+    def __init__(self, record: Parameter, where: Where) -> None:
+        self.record = record
+        self.where = where
+        self.listed = False
+        self.held = False
+        self.in_forward = False
+        self.rewrapped = False  # made from a value that had a graph
+        self.frozen_where: Where | None = None
+        self.updates = 0
+        self.latest_blockers: list[Blocker] = []
+
+        self.reached_time = 0
+        self.stepped_time = 0
+        self.direct = False  # the last gradient was returned to the caller, not put in `.grad`
+        self.external = False  # the user's code fills `.grad`
+        self.backward_path: Hashable = None
+        self.pending = 0  # backward passes in `.grad` that no step has used
+        self.lost = 0
+        self.gradient: float | None = None  # after the last backward, if that was looked at
+        self.step_gradient: float | None = None
+        self.consumed = 0.0
+        self.carry: bool | None = None
+        self.fed_since_mark = False
+        self.mark: Fingerprint | None = None  # at the last backward that was looked at
+        self.mark_time = -1
+        self.before_step: Fingerprint | None = None
+        self.after_step: Fingerprint | None = None
+        self.step_moved = False
+        self.redrawn = False
+        self.born_non_finite = False
+
+    @property
+    def passing(self) -> bool:
+        """Made on the way to one loss, rather than kept and trained."""
+        return self.in_forward or self.rewrapped or self.record.input_like
+
+    def block(self, blocker: Blocker, time: int) -> None:
+        blockers = self.record.blockers
+        known = next((old for old in blockers if (old.kind, old.site) == (blocker.kind, blocker.site)), None)
+        if known is not None:
+            blockers.remove(known)
+            blocker.seen, blocker.before_step = known.seen, known.before_step
+        blocker.seen += 1
+        blocker.time = time
+        blockers.append(blocker)
+        del blockers[:-MAX_BLOCKERS]
+        self.latest_blockers = [*(old for old in self.latest_blockers if old.time == time), blocker]
+
+
+class Registry:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._dead: list[Weight] = []
+        self._graves: defaultdict[Hashable, list[Parameter]] = defaultdict(list)
+        self._numbers = itertools.count(1)
+        self.weights: WeakIdMap[Weight] = WeakIdMap(on_death=self._died)
+        self.modules: WeakIdMap[Where] = WeakIdMap()
+        self.placements: WeakIdMap[tuple[Where, int]] = WeakIdMap()  # the last assignment to a module's attribute
+        self.drawn: WeakIdMap[Where] = WeakIdMap()  # storages filled at random while a module was being built
+        self.changed = False
+
+    def next_number(self) -> int:
+        return next(self._numbers)
+
+    def add(self, tensor: Tensor, where: Where | None = None) -> Weight:
+        weight = self.weights.get(tensor)
+        if weight is None:
+            number = self.next_number()
+            record = Parameter(number, order=number, declared=isinstance(tensor, nn.Parameter))
+            weight = self.weights[tensor] = Weight(record, where or sites.here())
+            weight.in_forward = any(frame.f_code.co_name == private.CALL_FUNCTION for frame in sites.frames())
+            if not tensor.requires_grad:
+                weight.frozen_where = weight.where
+            self.changed = True
+        return weight
+
+    def succeed(self, weight: Weight, tensor: Tensor) -> None:
+        """`w = (w - rate * w.grad).detach().requires_grad_()` makes a new tensor of the same weight."""
+        for old, known in self.weights.items():
+            if known is weight:
+                self.weights.pop(old)
+        if weight in self._dead:
+            self._dead.remove(weight)
+        self.weights[tensor] = weight
+
+    def publish(self, tensor: Tensor, weight: Weight) -> None:
+        """Put a weight into the evidence, or bring its entry up to date."""
+        record = weight.record
+        if not nn.parameter.is_lazy(tensor):
+            record.shape = tuple(tensor.shape)
+        record.dtype = str(tensor.dtype).removeprefix("torch.")
+        record.trainable = tensor.requires_grad
+        if not record.trainable and weight.frozen_where is not None:
+            record.frozen_at = weight.frozen_where.site()
+        if not weight.listed:
+            weight.listed = True
+            record.built = weight.where.site()
+            if record.standing == "free" and weight.in_forward and record.declared and not weight.rewrapped:
+                record.standing = "temporary"
+            self._evidence.parameters[record.id] = record
+
+    def publish_used(self) -> None:
+        """Bare tensors that the loss depends on, even if no gradient comes back to them."""
+        for tensor, weight in self.weights.items():
+            if weight.record.reaches_loss and not weight.listed and tensor.requires_grad and not weight.passing:
+                self.publish(tensor, weight)
+                self.changed = True
+
+    def add_module(self, module: nn.Module) -> None:
+        self.modules[module] = outside_constructor(sites.here(), module)
+
+    def place(self, value: object) -> None:
+        self.placements[value] = sites.here(), self.next_number()
+        self.changed = True
+
+    def _died(self, weight: Weight) -> None:
+        weight.mark = weight.after_step = weight.before_step = None
+        if weight.listed:
+            self._dead.append(weight)
+
+    def bury(self) -> None:
+        """Drop the records of dead weights that have nothing new to tell, so that evidence stays bounded."""
+        evidence = self._evidence
+        while self._dead:
+            weight = self._dead.pop()
+            record = weight.record
+            if not (record.reached or weight.held):
+                del evidence.parameters[record.id]
+                continue
+            graves = self._graves[weight.where.path, record.shape, record.path if record.model else ""]
+            if len(graves) < (MAX_DEAD_PER_LINE if weight.held or record.moved else 1):
+                graves.append(record)
+            else:
+                graves[0].instances += 1
+                del evidence.parameters[record.id]
+        if len(evidence.models) > 64:
+            used = {record.model for record in evidence.parameters.values()}
+            evidence.models = {number: model for number, model in evidence.models.items() if number in used}
+
+
+def outside_constructor(where: Where, instance: object) -> Where:
+    """The line that asked for an object, not the `super().__init__()` inside its class."""
+    constructors = {f"{kind.__qualname__}.__init__" for kind in type(instance).__mro__}
+    stack = list(itertools.dropwhile(lambda position: position[0].co_qualname in constructors, where.stack))
+    return where if len(stack) in (0, len(where.stack)) else Where(stack)

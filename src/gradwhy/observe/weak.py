@@ -1,0 +1,50 @@
+"""A map keyed by identity that keeps no key alive and calls none of its methods."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+V = TypeVar("V")
+
+
+class _Reference(weakref.ref[Any]):
+    __slots__ = ("key", "value")
+    key: int
+    value: Any
+
+
+class WeakIdMap(Generic[V]):
+    def __init__(self, on_death: Callable[[V], None] | None = None) -> None:
+        entries: dict[int, _Reference] = {}
+
+        def forget(reference: _Reference) -> None:
+            if entries.get(reference.key) is reference:
+                del entries[reference.key]
+                if on_death is not None:
+                    on_death(reference.value)
+
+        self._entries = entries
+        self._forget = forget
+
+    def get(self, key: object) -> V | None:
+        reference = self._entries.get(id(key))
+        return None if reference is None else reference.value
+
+    def __setitem__(self, key: object, value: V) -> None:
+        reference = _Reference(key, self._forget)
+        reference.key, reference.value = id(key), value
+        self._entries[id(key)] = reference
+
+    def pop(self, key: object) -> V | None:
+        reference = self._entries.pop(id(key), None)
+        return None if reference is None else reference.value
+
+    def items(self) -> list[tuple[Any, V]]:
+        pairs = [(reference(), reference.value) for reference in list(self._entries.values())]
+        return [(key, value) for key, value in pairs if key is not None]
+
+    def clear(self) -> None:
+        self._entries.clear()
+
+    def __len__(self) -> int:
+        return len(self._entries)

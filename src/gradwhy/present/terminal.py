@@ -1,0 +1,182 @@
+"""The report as a compiler would print it, in 80 columns."""
+
+import os
+import re
+import textwrap
+import unicodedata
+from collections import Counter
+from typing import TextIO
+
+from gradwhy.evidence import Site
+from gradwhy.findings import Finding, Report
+from gradwhy.present import paths
+from gradwhy.present.fold import fold
+
+WIDTH = 80
+MAX_FINDINGS = 5
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "gutter": "1;34", "bold": "1"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CODE = re.compile(r"`[^`]{1,44}`")
+_GLUE = "\0"  # stands for a space at which a line must not break
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def render(report: Report, *, colour: bool = False) -> str:
+    page = _Page(colour, report)
+    alarms = [finding for finding in report.findings if finding.level != "note"]
+    for finding in alarms[:MAX_FINDINGS]:
+        page.finding(finding)
+    for finding in alarms[MAX_FINDINGS:]:
+        page.brief(finding)
+    for finding in report.findings:
+        if finding.level == "note" and finding.code != "frozen":
+            page.brief(finding)
+    page.summary()
+    return page.text()
+
+
+def render_early(report: Report, finding: Finding, *, colour: bool = False) -> str:
+    page = _Page(colour, report)
+    page.lines.append("")
+    page.paragraph("gradwhy", "bold", f": at step {report.steps:,}, while training goes on:")
+    page.finding(finding)
+    return page.text()
+
+
+def _plain(text: str) -> str:
+    """The user's text must not be able to send escape codes to the terminal."""
+    return _CONTROL.sub("?", text.replace("\t", "    "))
+
+
+def _columns(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
+
+
+def _wrap(text: str, first: str, rest: str) -> list[str]:
+    text = _CODE.sub(lambda match: match[0].replace(" ", _GLUE), _plain(text))
+    width = WIDTH - min(max(_columns(text) - len(text), 0), WIDTH // 2)
+    lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+    return [line.replace(_GLUE, " ") for line in lines]
+
+
+def _excerpt(site: Site, room: int) -> tuple[str, int, int]:
+    """The line, cut to fit around its span, and the span's offset and width on the screen."""
+    source = site.source.rstrip()
+    before, span, after = map(_plain, (source[: site.column], source[site.column : site.end_column], source[site.end_column :]))
+    if _columns(before + span + after) > room:
+        before = before.lstrip()
+    if _columns(before + span) > room - 3 and len(before) > 20:
+        before = "..." + before[-max(room - 6 - _columns(span), 12) :]
+    line = before + span + after
+    if _columns(line) > room:
+        while _columns(line) > room - 3:
+            line = line[:-1]
+        line += "..."
+    offset = _columns(before)
+    return line, offset, max(min(_columns(span), room - offset), 1)
+
+
+class _Page:
+    def __init__(self, colour: bool, report: Report) -> None:
+        self._colour = colour
+        self._report = report
+        self.lines: list[str] = []
+
+    def text(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
+    def _paint(self, text: str, style: str) -> str:
+        return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if self._colour else text
+
+    def paragraph(self, head: str, style: str, text: str, indent: str = "  ") -> None:
+        first, *rest = _wrap(head + text, "", indent)
+        self.lines += [self._paint(head, style) + first[len(head) :], *rest]
+
+    def brief(self, finding: Finding) -> None:
+        place = f" ({paths.shorter(finding.site.file)}:{finding.site.line})" if finding.site else ""
+        self.paragraph(f"{finding.level}[{finding.code}]", finding.level, f": {finding.message}{place}")
+
+    def finding(self, finding: Finding) -> None:
+        self.paragraph(f"{finding.level}[{finding.code}]", finding.level, f": {finding.message}")
+        sites = [site for site in (finding.site, *(mark.site for mark in finding.related)) if site]
+        margin = max((len(str(site.line)) for site in sites), default=1)
+        file = None
+        if finding.site is not None:
+            file = finding.site.file
+            self._place("-->", finding.site, margin)
+            self._source(finding.site, finding.label, "^", finding.level, margin)
+        for mark in finding.related:
+            if mark.site.file != file:
+                file = mark.site.file
+                self._place(":::", mark.site, margin)
+            self._source(mark.site, mark.label, "-", "gutter", margin)
+        self._gutter(margin)
+        if finding.parameters:
+            names = fold(finding.parameters, [parameter.name for parameter in self._report.parameters])
+            self._remark("stuck" if finding.stuck else "affects", names + self._duration(finding), margin)
+        for note in finding.notes:
+            self._remark("note", note, margin)
+        self._remark("help", finding.fix, margin)
+        self._remark("more", f"gradwhy rule {finding.code}", margin)
+        self.lines.append("")
+
+    def _duration(self, finding: Finding) -> str:
+        steps = self._report.steps
+        if not finding.stuck or steps < 2 or finding.since >= steps:
+            return ""
+        return f", from step {finding.since:,} of {steps:,}" if finding.since else f", for all {steps:,} steps"
+
+    def _place(self, arrow: str, site: Site, margin: int) -> None:
+        function = f" in {site.function}" if site.function not in ("", "<module>") else ""
+        place = _plain(f"{paths.shorter(site.file)}:{site.line}:{site.column + 1}")
+        function = _plain(function) if margin + 4 + len(place + function) <= WIDTH else ""
+        self.lines.append(f"{' ' * margin}{self._paint(arrow, 'gutter')} {place}{function}")
+        self._gutter(margin)
+
+    def _gutter(self, margin: int, text: str = "", number: str = "") -> None:
+        self.lines.append(f"{self._paint(f'{number:>{margin}} |', 'gutter')} {text}".rstrip())
+
+    def _source(self, site: Site, label: str, mark: str, style: str, margin: int) -> None:
+        room = WIDTH - margin - 3
+        line, offset, width = _excerpt(site, room)
+        self._gutter(margin, line, str(site.line))
+        label, underline = _plain(label), mark * width if line else ""
+        if offset + width + 1 + _columns(label) <= room:
+            self._gutter(margin, " " * offset + self._paint(f"{underline} {label}".strip(), style))
+            return
+        self._gutter(margin, " " * offset + self._paint(underline, style))
+        indent = " " * (margin + 3 + max(min(offset, room - _columns(label)), 0))
+        for part in _wrap(label, indent, indent):
+            self._gutter(margin, indent[margin + 3 :] + self._paint(part.strip(), style))
+
+    def _remark(self, kind: str, text: str, margin: int) -> None:
+        head = f"{' ' * margin} = {kind}: "
+        first, *rest = _wrap(text, head, " " * len(head))
+        painted = f"{' ' * margin} {self._paint('=', 'gutter')} {self._paint(f'{kind}:', 'bold')} "
+        self.lines += [painted + first[len(head) :], *rest]
+
+    def summary(self) -> None:
+        report = self._report
+        statuses = Counter(parameter.status for parameter in report.parameters)
+        learning = statuses.pop("learning", 0)
+        others = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        others += f"{'; ' if others else ''}{report.ignored} ignored" if report.ignored else ""
+        length = _count(report.steps, "step") if report.steps else _count(report.backwards, "backward pass", "es")
+        tally = f"{learning} of {_count(len(report.parameters), 'parameter')} learned in {length}"
+        if report.verdict == "problems":
+            levels = Counter(finding.level for finding in report.findings if finding.level != "note")
+            found = " and ".join(_count(count, level) for level, count in levels.items())
+            self.paragraph(f"gradwhy: {found}", next(iter(levels)), f"; {tally}")
+        elif report.verdict == "learning":
+            self.paragraph("gradwhy: learning", "good", f"; {tally}" + (f" ({others})" if others else ""))
+        else:
+            self.paragraph("gradwhy: no-training-seen", "warning", "")
+        for note in report.notes:
+            self.lines += _wrap(note, "  - ", "    ")
+
+
+def _count(number: int, noun: str, ending: str = "s") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else ending}"
