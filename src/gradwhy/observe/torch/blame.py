@@ -158,11 +158,11 @@ class Blame:
         if not parts:
             return
         self._evidence.traces += 1
-        real = 0
+        reads = joined = 0
         for op, _ in parts:
-            real |= op.joined
-        real = sum(self._lineage.bit(weight) for weight in self._lineage.weights_in(real) if _is_real(weight))
-        aimed = real & self._stepped or real
+            reads, joined = reads | op.reads, joined | op.joined
+        real = sum(self._lineage.bit(weight) for weight in self._lineage.weights_in(reads) if _is_real(weight))
+        aimed = real & joined & self._stepped or real
         useful = [term.op for term in parts if term.op.joined & aimed or term.op.blind]
         idle = [term for term in parts if not (term.op.joined & aimed or term.op.blind)]
         if not idle or any(_mirrors(term.op, useful) for term in idle):
@@ -171,8 +171,7 @@ class Blame:
         shared = {op.serial for op in ancestry(useful, time)}
         for term in idle:
             misdirected = bool(term.op.joined & real)
-            wanted = aimed if misdirected else -1
-            causes = [stop for stop in stops([term.op], time) if stop.op.blocked & wanted]
+            causes = [stop for stop in stops([term.op], time) if stop.op.blocked & (aimed if misdirected else real)]
             causes = [stop for stop in causes if stop.op.serial not in shared]
             if causes:
                 self._note_inert(term, causes, misdirected)

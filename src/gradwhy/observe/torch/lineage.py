@@ -45,6 +45,7 @@ class Lineage:
         self._registry = registry
         self.values: WeakIdMap[Op] = WeakIdMap()
         self._written: WeakIdMap[Op] = WeakIdMap()  # by storage, so that a write through a view reaches its base
+        self._first_node = 0
         self.clear()
 
     def clear(self) -> None:
@@ -61,6 +62,7 @@ class Lineage:
 
     def next_backward(self, joined: int) -> None:
         time = self._evidence.time
+        self._first_node = private.next_sequence_number()
         self.recent = []
         self.losses = [op for op in self.losses if op.joined & ~joined]
         self._exits = [op for op in self._exits if op.numel > 1 and op.time >= time - 1]
@@ -159,6 +161,7 @@ class Lineage:
             op.joined |= inner.reads & ~op.reads
             op.reads |= inner.reads
         op.blind |= not function
+        op.time -= private.sequence_number(tensor.grad_fn) < self._first_node  # from before the last backward
         op.graph, op.layered, op.raw = True, True, 0
         op.numel, op.total = tensor.numel(), probes.total(tensor)
         self._by_sequence.setdefault(private.sequence_number(tensor.grad_fn), op)
@@ -167,13 +170,13 @@ class Lineage:
     def _guess(self, total: float | None, numel: int, *, arrays: bool) -> Op | None:
         """Where a value of unknown origin left torch: an exit with the same value, or failing that any of them."""
         exits = [op for op in self._exits if op.numel > 1] if arrays and numel > 1 else self._exits
-        exits = exits or self._exits
+        exits = exits or (self._exits if numel <= len(self._exits) else [])  # `torch.Tensor([a, b])`
         if not exits:
             return None
         telling = total is not None and math.isfinite(total) and total != round(total, 2)  # 0 and 1 match by chance
         same = [op for op in exits if telling and op.numel == numel and op.total == total]
         op = self.new("tensor", sites.here(), same[-1:] or exits)
-        op.guessed, op.rewrap, op.numel, op.total = not same, True, numel, total
+        op.guessed, op.rewrap, op.numel, op.total, op.blind = not same, True, numel, total, False
         op.gradient_of = op.gradient_of if same else 0
         return op
 
@@ -201,7 +204,8 @@ class Lineage:
         return not (where.stack and any(value is constant for constant in where.stack[0][0].co_consts))
 
     def exit(self, name: str, tensor: Tensor, source: Op, gap: Gap | None) -> None:
-        if source.reads and (source.time == self._evidence.time or source.numel > 1) and len(self._exits) < MAX_EXITS:
+        logged = source.numel == 1 and source.time < self._evidence.time
+        if source.reads and not logged and len(self._exits) < MAX_EXITS:
             op = self.new(name, sites.here(), [source])
             op.cut(gap or Gap("cut", name))
             op.numel, op.total = tensor.numel(), probes.total(tensor)

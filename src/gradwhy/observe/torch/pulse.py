@@ -84,7 +84,7 @@ class Pulse:
         if old is None:
             return False
         if stepped is not None:
-            if weight.step_moved and adjacent:
+            if weight.step_moved and adjacent and not stepped.same(old):  # L-BFGS has moved before its last backward
                 self._watch(record.undone, now.same(old))
                 if traced:
                     self.note(record.redrawn, redrawn)
