@@ -165,6 +165,8 @@ class Parameter(Struct, omit_defaults=True):
     write_keeps_value: bool = False  # the written value was computed from the parameter, as in a constraint
     updated_at: Site | None = None  # a hand-written update
     copy_updated_at: Site | None = None  # a hand-written update whose result is a new tensor
+    shares_with: int | None = None  # another parameter, whose memory it was given
+    shared_at: Site | None = None
     converted_at: Site | None = None  # what gave it its dtype
 
 
@@ -226,7 +228,7 @@ class Alias(Struct, omit_defaults=True):
     """A kept tensor or array that shares a parameter's memory, and what showed that it was taken for a copy."""
 
     site: Site | None
-    use: Literal["compared", "loaded", "saved", "piled", "averaged"]
+    use: Literal["compared", "loaded", "saved", "piled", "averaged", "followed"]
     used_at: Site | None
     parameters: list[int] = []
 

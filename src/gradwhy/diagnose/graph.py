@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradwhy.diagnose import status, wording
 from gradwhy.diagnose.case import Case, grouped
 from gradwhy.diagnose.used import gets_no_gradient
-from gradwhy.evidence import Blocker, BlockerKind, Parameter
+from gradwhy.evidence import Alias, Blocker, BlockerKind, Parameter
 from gradwhy.findings import Finding, Level
 
 _GAPS: tuple[BlockerKind, ...] = ("cut", "disabled", "discrete")
@@ -14,6 +14,7 @@ _ALIAS_USES = {
     "loaded": "so loading it restores nothing",
     "saved": "so the file gets the latest weights, not the ones that were kept",
     "piled": "so every entry of the history is the same",
+    "followed": "so it is never behind them",
     "averaged": "so averaging into it writes to the live weights",
 }
 
@@ -135,11 +136,18 @@ def inert_terms(case: Case) -> Iterator[Finding]:
 
 
 def aliased_snapshots(case: Case) -> Iterator[Finding]:
-    for alias in case.evidence.aliases:
+    known = case.evidence.parameters
+    # Two parameters that both train on one memory are tied on purpose. One that does not train is meant to lag.
+    followers = [p for p in known.values() if p.shares_with in known and p.id in case.names and not p.fed]
+    followers = [p for p in followers if known[p.shares_with or 0].moved and (p.reaches_loss or p.read)]
+    shared = [Alias(site, "followed", None, [p.id for p in found]) for site, found in grouped(followers, lambda p: p.shared_at).items()]
+    for alias in [*shared, *case.evidence.aliases]:
         found = [case.evidence.parameters[number] for number in alias.parameters if number in case.names]
         text = wording.code(alias.site, "")
         if "state_dict" in text:
             fix = f"keep `copy.deepcopy({text})`"
+        elif alias.use == "followed":
+            fix = "copy the values: `old.data.copy_(new.data)`, or `old_model.load_state_dict(model.state_dict())`"
         elif text.endswith((".data", ".detach()")):
             fix = f"keep `{text}.clone()`"
         else:

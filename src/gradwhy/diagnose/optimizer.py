@@ -54,7 +54,7 @@ def not_in_optimizer(case: Case) -> Iterator[Finding]:
     evidence = case.evidence
     if evidence.optimizers and not (any(o.steps for o in evidence.optimizers) or case.anything_moved):
         return
-    left_out = [p for p in case.open() if _left_out(case, p) and (p.reached > 2 or evidence.steps <= 2)]
+    left_out = [p for p in case.open() if _left_out(case, p) and (p.reached > 2 or (p.declared and evidence.steps <= 2))]
     if not (evidence.optimizers or case.anything_moved):
         left_out = [p for p in left_out if not p.evaluating and p.reached > 4]  # a saliency map trains nothing
         if any(p.copy_updated_at or p.updated_at for p in case.parameters):

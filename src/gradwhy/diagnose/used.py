@@ -172,7 +172,13 @@ def unused(case: Case) -> Iterator[Finding]:
             since=since,
         )
     never = [p for p in idle if not p.reached]
-    for (name, built), found in _whole_modules(case, never).items():
+    modules = _whole_modules(case, never)
+    by_drop: dict[object, tuple[str, Site | None]] = {}
+    for module, found in list(modules.items()):  # a chain of modules whose last result is dropped is one fault
+        dropped = case.blocker(found[0], ("dropped",))
+        if dropped and (first := by_drop.setdefault(dropped.site, module)) != module:
+            modules[first] += modules.pop(module)
+    for (name, built), found in modules.items():
         yield _never_used(case, found, name, built)
 
 

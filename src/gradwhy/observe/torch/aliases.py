@@ -60,6 +60,15 @@ class Aliases:
         elif not (isinstance(result, Tensor) and result.grad_fn is not None and not _whole(result, source)):
             self.taken(source, result, sites.here())
 
+    def given(self, tensor: Tensor, value: Any) -> None:
+        """`old.data = new.data` and `nn.Parameter(new.data)` make one parameter an alias of another."""
+        weight, other = self._registry.add(tensor), self._standing(value)[0]
+        if other is not weight:
+            where = sites.here() if other is not None else None
+            shared = other is not None and where is not None and where.library is None
+            weight.record.shares_with = other.record.id if shared and other else None
+            weight.record.shared_at = where.site() if shared and where else None
+
     def owner(self, tensor: Tensor) -> Weight | None:
         share = self.shares.get(tensor)
         return share.weight if share else None

@@ -163,6 +163,9 @@ class Blame:
             reads, joined = reads | op.reads, joined | op.joined
         real = sum(self._lineage.bit(weight) for weight in self._lineage.weights_in(reads) if _is_real(weight))
         aimed = real & joined & self._stepped or real
+        # A gradient that the user's code takes from a new leaf is carried on by hand, as in gradient caching.
+        relayed = (weight for weight in self._lineage.weights_in(joined & ~real) if weight.gradient_read)
+        aimed |= sum(map(self._lineage.bit, relayed))
         useful = [term.op for term in parts if term.op.joined & aimed or term.op.blind]
         idle = [term for term in parts if not (term.op.joined & aimed or term.op.blind)]
         if not idle or any(_mirrors(term.op, useful) for term in idle):

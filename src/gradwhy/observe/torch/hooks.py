@@ -193,6 +193,8 @@ def _parameter_creation(observer: Observer) -> None:
             if name == "Parameter":
                 weight = observer.registry.add(made)
                 weight.rewrapped |= len(args) > 1 and getattr(args[1], "grad_fn", None) is not None
+                if len(args) > 1:
+                    observer.aliases.given(made, args[1])
 
         return after
 
@@ -217,6 +219,8 @@ def _parameter_attributes(observer: Observer) -> None:
         if name == "grad":
             if pulse.looking and not pulse.clearing_all:
                 guard.run(gradient_set, tensor, value)
+        elif name == "data":
+            guard.run(observer.aliases.given, tensor, value)
         elif type(value) is bool and resembles_freeze(name):
             guard.run(events.parameter_attribute_set, tensor, name, value)
 

@@ -130,6 +130,7 @@ class Lineage:
         op.cut(Gap("cut", "data"))
         bit = self.bit(weight)
         op.weight, op.reads, op.raw, op.gradient_of = weight, op.reads | bit, bit, 0
+        op.layered = op.blind = False
         if tensor is not None:
             op.joined = bit if tensor.requires_grad else 0
             op.numel = 1 if torch.nn.parameter.is_lazy(tensor) else tensor.numel()

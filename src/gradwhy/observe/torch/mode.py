@@ -48,7 +48,7 @@ class TraceMode(TorchFunctionMode):
             raise
         finally:
             thread.busy = was_busy
-        if call is not None:
+        if call:
             guard.run(self._after, call, result)
         return result
 
@@ -66,7 +66,7 @@ class TraceMode(TorchFunctionMode):
             self._on_failure(error)
             return None
 
-    def _after(self, call: Call, result: Any) -> None:
+    def _after(self, call: list[Call], result: Any) -> None:
         try:
             self._tracer.after(call, result)
         except Exception as error:

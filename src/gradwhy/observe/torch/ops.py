@@ -96,10 +96,12 @@ _OPERATORS = _names("add sub mul div truediv floordiv pow matmul mod and or xor"
 class Spec:
     """An op's plain name, and whether it writes to its first argument."""
 
-    __slots__ = ("assigns", "ignored", "name", "writes")
+    __slots__ = ("assigns", "each", "ignored", "name", "writes")
 
     def __init__(self, function: Any) -> None:
         name: str = getattr(function, "__name__", "op")
+        self.each = name.startswith("_foreach_")  # the same op on every tensor of a list
+        name = name.removeprefix("_foreach_")
         self.assigns = name == "__set__"
         self.writes = self.assigns
         if name in ("__get__", "__set__"):

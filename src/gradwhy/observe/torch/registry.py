@@ -28,6 +28,7 @@ class Weight:
         self.in_forward = False
         self.rewrapped = False  # made from a value that had a graph
         self.frozen_where: Where | None = None
+        self.gradient_read = False
         self.updates = 0
         self.latest_blockers: list[Blocker] = []
 

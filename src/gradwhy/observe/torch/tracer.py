@@ -56,8 +56,20 @@ class Tracer:
 
     def before(
         self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
-    ) -> Call | None:
+    ) -> list[Call]:
         """Inputs are looked up first, because an in-place op changes them."""
+        rows = [args]
+        if spec.each and args:
+            rows = [tuple(a[i] if isinstance(a, list | tuple) else a for a in args) for i in range(len(args[0]))]
+        return [call for row in rows if (call := self._prepare(spec, row, kwargs, caller))]
+
+    def after(self, calls: list[Call], result: Any) -> None:
+        for index, call in enumerate(calls):
+            self._finish(call, result[index] if call.spec.each and result else result)
+
+    def _prepare(
+        self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+    ) -> Call | None:
         name = spec.name
         tensors = [] if name in ops.SHAPE_ONLY else tensors_in((*args, *kwargs.values()))
         if any(nn.parameter.is_lazy(tensor) for tensor in tensors):
@@ -73,7 +85,7 @@ class Tracer:
         target = target if isinstance(target, Tensor) else None
         return Call(spec, args, tensors, sources, target, private.next_sequence_number(), caller)
 
-    def after(self, call: Call, result: Any) -> None:
+    def _finish(self, call: Call, result: Any) -> None:
         name, tensors = call.spec.name, call.tensors
         if name == "grad" and tensors:
             self._gradient(call, result)
@@ -195,6 +207,7 @@ class Tracer:
         weight = self._registry.weights.get(call.tensors[0])
         if weight is None:
             return
+        weight.gradient_read = True
         if call.spec.assigns:
             self._pulse.gradient_assigned(weight, call.args[1])
         elif isinstance(result, Tensor) and call.sources[0] is not None:
@@ -249,9 +262,8 @@ class Tracer:
         if not record.reached:
             return
         replaces = name in ops.OVERWRITES or name in ("data", "setitem")
-        bit = self._lineage.bit(weight)
         record.written_at, record.write_op = where.site(), name
-        record.write_keeps_value = not replaces or any(source.reads & bit for source in sources)
+        record.write_keeps_value = not replaces or _reads_now(sources, weight)
         if replaces and record.write_keeps_value:
             record.write_op = sources[0].name
         weight.redrawn |= name in ops.RANDOM and target.shape == record.shape
@@ -270,7 +282,22 @@ class Tracer:
                 op.numel, op.total = result.numel(), probes.total(result)
                 if (weight := self._registry.weights.get(tensor)) is not None and not weight.record.input_like:
                     op.gradient_of = lineage.bit(weight)
+                if weight is not None:
+                    weight.gradient_read = True
                 lineage.values[result] = op
+
+
+def _reads_now(sources: list[Op], weight: Weight) -> bool:
+    """Whether a value was computed from the weight as it is, and not from a copy of some steps ago."""
+    waiting, seen = list(sources), set()
+    while waiting:
+        op = waiting.pop()
+        if op.weight is weight:
+            return True
+        if op.time >= weight.reached_time and op.serial not in seen:
+            seen.add(op.serial)
+            waiting += op.parents
+    return False
 
 
 def _in_torch_layer(frame: FrameType) -> bool:
