@@ -22,8 +22,9 @@ from gradwhy.config import Config
 from gradwhy.diagnose import diagnose
 from gradwhy.evidence import Evidence
 from gradwhy.findings import Report
-from gradwhy.observe.recorder import Options, Recorder
+from gradwhy.observe.recorder import Recorder
 from gradwhy.observe.torch import observe
+from gradwhy.options import Options
 
 torch.set_num_threads(1)  # a fork cannot use its parent's thread pool
 
@@ -68,7 +69,7 @@ def run_file(script, *, watched=True, sabotage=None, **options):
         sys.path.insert(0, str(script.parent))
         sys.argv = [str(script)]
         atexit._clear()
-        recorder = Recorder(Options(**options))
+        recorder = Recorder(Options(**options), on_limit=sys.exit)
         observer = observe(recorder) if watched else None
         if sabotage:
             sabotage(observer)
@@ -83,8 +84,9 @@ def run_file(script, *, watched=True, sabotage=None, **options):
             atexit._run_exitfuncs()
         if not watched:
             return Outcome(stdout.getvalue(), error, None, None)
-        observer.stop()
-        recorder.finish("raised" if error else "finished")
+        if recorder.evidence.ending == "running":
+            observer.stop()
+            recorder.finish("raised" if error else "finished")
         return Outcome(stdout.getvalue(), error, recorder.evidence, diagnose([recorder.evidence], Config()))
 
     return in_fork(child)
@@ -117,7 +119,9 @@ def describe(findings):
 def check_healthy(outcome, idle=()):
     assert outcome.report.complete, outcome.report.notes
     assert outcome.error is None, outcome.error
-    alarms = [f for f in outcome.alarms if f.level == "error" or not f.parameters or not _all_end_in(f.parameters, idle)]
+    alarms = [
+        f for f in outcome.alarms if f.level == "error" or not f.parameters or not _all_end_in(f.parameters, idle)
+    ]
     assert not alarms, describe(alarms)
     assert outcome.alarms or outcome.report.verdict == "learning", outcome.report.notes
 

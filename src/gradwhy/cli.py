@@ -15,6 +15,7 @@ from typing import NoReturn
 from gradwhy import catalogue, config, launch, store
 from gradwhy.diagnose import diagnose
 from gradwhy.findings import Report
+from gradwhy.options import Options
 from gradwhy.present import json, terminal
 
 STEPS_BEFORE_SURE = 10  # a symptom must last this long to be printed while training runs
@@ -62,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         from importlib.metadata import version  # slow to import
 
         print(f"gradwhy {version('gradwhy')}")
@@ -96,15 +97,9 @@ def _run(options: argparse.Namespace) -> int:
         _check_output(options.json)
     folder = Path(tempfile.mkdtemp(prefix="gradwhy-"))
     session = _Session(folder, settings, options.json and options.json.absolute())
-    child_settings = {
-        "folder": str(folder),
-        "steps": options.steps,
-        "trace_from": options.trace_from,
-        "user_package": options.module[0].partition(".")[0] if options.module else None,
-    }
-    if "GRADWHY_OPENING_OPS" in os.environ:  # tests shrink the first trace, to reach the pulse in a short script
-        child_settings["opening_ops"] = int(os.environ["GRADWHY_OPENING_OPS"])
-    status = launch.run(arguments, child_settings, session.poll, session.finish)
+    package = options.module[0].partition(".")[0] if options.module else None
+    child_options = Options(str(folder), options.steps, options.trace_from, package)
+    status = launch.run(arguments, child_options, session.poll, session.finish)
     report = session.finish()
     if status < 0:
         return launch.die_by(-status)
@@ -115,7 +110,9 @@ def _python_arguments(options: argparse.Namespace) -> tuple[list[str], Path]:
     """What follows `python`, and the folder in which to look for configuration."""
     if options.module:
         top = options.module[0].partition(".")[0]
-        if not top or not (importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)):
+        if not top or not (
+            importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)
+        ):
             raise UsageError(f"no module named {options.module[0]!r}")
         return ["-m", *options.module, *options.script], Path()
     words = options.script[1:] if options.script[:1] == ["--"] else options.script
@@ -174,7 +171,9 @@ class _Session:
         try:
             report = diagnose(store.read_folder(self._folder), self._settings)
             gone = {code for code, _ in self._printed} - {finding.code for finding in report.findings}
-            report.notes += [f"the {code} that was printed earlier cleared up later in the run" for code in sorted(gone)]
+            report.notes += [
+                f"the {code} that was printed earlier cleared up later in the run" for code in sorted(gone)
+            ]
             _say(terminal.render(report, colour=terminal.wants_colour(sys.stderr)))
             if self._json_path is not None:
                 self._json_path.write_text(json.render(report), encoding="utf-8")

@@ -174,6 +174,7 @@ class Model(Struct, omit_defaults=True):
     name: str
     built: Site | None = None
     modules: dict[str, Site] = {}  # where each submodule was built, by path
+    running_statistics: bool = False
 
 
 class Group(Struct, omit_defaults=True):

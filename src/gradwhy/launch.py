@@ -1,7 +1,6 @@
 """Run the user's command in a real Python process, and stand in for that process towards the outside."""
 
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -12,20 +11,18 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from gradwhy.observe.attach import SETTINGS_VARIABLE
+from gradwhy.options import Options
 
 POLL_INTERVAL_S = 1.0
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
 _SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
-def run(
-    arguments: list[str], settings: dict[str, object], poll: Callable[[], None], orphaned: Callable[[], object]
-) -> int:
+def run(arguments: list[str], options: Options, poll: Callable[[], None], orphaned: Callable[[], object]) -> int:
     """Returns the exit status, which is negative for a signal. `orphaned` runs if this process is killed first."""
     boot = str(Path(__file__).with_name("_boot"))
     search_path = os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))
-    environment = {**os.environ, "PYTHONPATH": search_path, SETTINGS_VARIABLE: json.dumps(settings)}
+    environment = {**os.environ, "PYTHONPATH": search_path, **options.to_environment()}
     child = subprocess.Popen([sys.executable, *arguments], env=environment, close_fds=False)
     with _signals_passed_to(child, orphaned):
         done = threading.Event()

@@ -1,6 +1,7 @@
 """What each finding means: one Markdown page a code, for `gradwhy rule`, the docs and the tests alike."""
 
 import difflib
+import re
 from pathlib import Path
 
 # In the order of the chain that must hold for a parameter to learn.
@@ -48,6 +49,19 @@ def as_text(code: str) -> str:
         else:
             lines.append(f"{line[3:]}:" if line.startswith("## ") else line.removeprefix("# "))
     return "\n".join(lines)
+
+
+def as_markdown() -> str:
+    """The docs' page of findings."""
+    rows = [f"| {link} | [{code}](#{code}) | {summary(code)} |" for link, codes in LINKS.items() for code in codes]
+    pages = [re.sub(r"^(#+ (?:[a-z-]+|Bad|Good))$", r"#\1", page(code), flags=re.MULTILINE) for code in CODES]
+    introduction = (
+        "# Findings\n\n"
+        "A parameter learns when a chain holds: it is used, the graph joins it to the loss, backward runs, a gradient\n"
+        "arrives, an optimizer steps, and the update stays. A finding names the first link that breaks.\n"
+        "`gradwhy rule CODE` prints the same text, which lives in `src/gradwhy/catalogue/`.\n"
+    )
+    return "\n".join([introduction, "| Link | Code | Meaning |", "|---|---|---|", *rows, "", *pages])
 
 
 def unknown_code(code: str) -> str:

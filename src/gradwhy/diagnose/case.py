@@ -1,6 +1,6 @@
 """One process's evidence, indexed for the rules, and the parameters that they have explained so far."""
 
-import os
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
@@ -82,6 +82,13 @@ class Case:
         found = [blocker for blocker in p.blockers if blocker.kind in kinds and blocker.time >= since]
         return max(found, key=lambda b: (b.before_step > 0, b.exact, b.flat, b.time, b.seen), default=None)
 
+    def unseen(self, step: int) -> tuple[str, str]:
+        """For a symptom with no known cause: where the cause may hide, and how to look there."""
+        if self.evidence.blind_spots:
+            return f"it may lie in {self.evidence.blind_spots[0]}", "run it again with TORCHDYNAMO_DISABLE=1 set"
+        note = "it may lie in a hook, a TorchScript or checkpointed block, or another thread"
+        return note, f"run it again without those, or with `--trace-from {step}`"
+
     def share(self, parameters: list[Parameter]) -> str:
         if len(parameters) == 1:
             return f"`{self.names[parameters[0].id]}`"
@@ -136,8 +143,8 @@ def grouped(parameters: Iterable[Parameter], key: Callable[[Parameter], K]) -> d
 
 def common_prefix(parameters: list[Parameter]) -> str:
     """The path of the module around them all, with its dot."""
-    shared = os.path.commonprefix([p.path for p in parameters])
-    return shared[: shared.rfind(".") + 1]
+    levels = zip(*(p.path.split(".")[:-1] for p in parameters), strict=False)
+    return "".join(f"{level[0]}." for level in itertools.takewhile(lambda level: len(set(level)) == 1, levels))
 
 
 def attribute_path(root: str, path: str) -> str:

@@ -39,7 +39,9 @@ def non_finite(case: Case) -> Iterator[Finding]:
     if not found:
         # A gradient scaler overflows on purpose, unless the loss itself is the cause.
         scaled = any(optimizer.scaler_site for optimizer in case.evidence.optimizers)
-        found = [p for p in case.open() if p.overflow.holds and not (scaled and origin.phase in ("backward", "unknown"))]
+        found = [
+            p for p in case.open() if p.overflow.holds and not (scaled and origin.phase in ("backward", "unknown"))
+        ]
         notes.append("the weights are still finite, but every gradient since has been spoilt")
     if not found:
         return
@@ -151,7 +153,9 @@ def clipping(case: Case) -> Iterator[Finding]:
 
 
 def vanishing(case: Case) -> Iterator[Finding]:
-    faint = [p for p in case.open() if case.should_learn(p) and 0 < p.relative_gradient < VANISHED and p.fed + p.still.hits]
+    faint = [
+        p for p in case.open() if case.should_learn(p) and 0 < p.relative_gradient < VANISHED and p.fed + p.still.hits
+    ]
     faint = [p for p in faint if not status.is_redundant(p)]
     still = [p for p in faint if p.largest_move < BARELY_MOVES or p.gradient < BELOW_EPSILON]
     if not any(len(p.shape) > 1 for p in still):
@@ -199,21 +203,25 @@ def zero(case: Case) -> Iterator[Finding]:
             pairs.append((p, blocker))
     for blocker, found in by_blocker(pairs):
         level: Level = "error" if blocker.flat else "note" if case.too_early else "warning"
-        level = "error" if level == "warning" and (len(found) > 1 or found[0].zero.always) and blocker.op != "mul" else level
+        level = (
+            "error"
+            if level == "warning" and (len(found) > 1 or found[0].zero.always) and blocker.op != "mul"
+            else level
+        )
         finding = blocked_finding(case, blocker, found, level, min(p.zero.since_step for p in found))
         finding.sure = blocker.flat
         yield finding
     yield from _zero_start(case, stalled)
     if unexplained:
-        spot = (case.evidence.blind_spots or ["code that was not traced"])[0]
+        note, fix = case.unseen(unexplained[0].zero.since_step)
         yield case.finding(
             "zero-gradient",
             "note" if case.too_early else "warning",
             unexplained,
             unexplained[0].backward,
             f"the gradient of {case.share(unexplained)} is exactly zero, and the cause was not seen",
-            f"run it again with `--trace-from {unexplained[0].zero.since_step}`",
-            notes=[f"it may lie in {spot}, or in a hook that changes the gradient"],
+            fix,
+            notes=[note],
         )
 
 

@@ -39,6 +39,9 @@ def blocked_finding(
         notes.append("their values still change, but only by weight decay or old momentum")
     elif any(p.penalty_only.count for p in found):
         notes.append("their values still change, but only by the loss's penalty on their size")
+    elif not case.anything_moved and case.evidence.backwards > 1:
+        if any(model.running_statistics for model in case.evidence.models.values()):
+            notes.append("the outputs still change, because BatchNorm updates its running statistics")
     return case.finding(
         wording.CODE_OF_KIND[blocker.kind],
         level,
@@ -85,7 +88,9 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
     elif crash.disabled_at is not None:
         blocker = Blocker("disabled", "no_grad", crash.disabled_at)
         findings = [blocked_finding(case, blocker, everything, "error", crash.step, [note])]
-    elif (frozen := [p for p in sources or case.open() if not p.trainable]) and not (trainable if sources else everything):
+    elif (frozen := [p for p in sources or case.open() if not p.trainable]) and not (
+        trainable if sources else everything
+    ):
         message = "every parameter that the loss depends on is frozen"
         fix = "call `requires_grad_(True)` on the part that should train"
         findings = [case.finding("frozen", "error", frozen, frozen[-1].frozen_at, message, fix, notes=[note])]
@@ -140,7 +145,10 @@ def aliased_snapshots(case: Case) -> Iterator[Finding]:
     # Two parameters that both train on one memory are tied on purpose. One that does not train is meant to lag.
     followers = [p for p in known.values() if p.shares_with in known and p.id in case.names and not p.fed]
     followers = [p for p in followers if known[p.shares_with or 0].moved and (p.reaches_loss or p.read)]
-    shared = [Alias(site, "followed", None, [p.id for p in found]) for site, found in grouped(followers, lambda p: p.shared_at).items()]
+    shared = [
+        Alias(site, "followed", None, [p.id for p in found])
+        for site, found in grouped(followers, lambda p: p.shared_at).items()
+    ]
     for alias in [*shared, *case.evidence.aliases]:
         found = [case.evidence.parameters[number] for number in alias.parameters if number in case.names]
         text = wording.code(alias.site, "")

@@ -54,7 +54,9 @@ def not_in_optimizer(case: Case) -> Iterator[Finding]:
     evidence = case.evidence
     if evidence.optimizers and not (any(o.steps for o in evidence.optimizers) or case.anything_moved):
         return
-    left_out = [p for p in case.open() if _left_out(case, p) and (p.reached > 2 or (p.declared and evidence.steps <= 2))]
+    left_out = [
+        p for p in case.open() if _left_out(case, p) and (p.reached > 2 or (p.declared and evidence.steps <= 2))
+    ]
     if not (evidence.optimizers or case.anything_moved):
         left_out = [p for p in left_out if not p.evaluating and p.reached > 4]  # a saliency map trains nothing
         if any(p.copy_updated_at or p.updated_at for p in case.parameters):
@@ -68,7 +70,9 @@ def _left_out_finding(case: Case, found: list[Parameter]) -> Finding:
     optimizer, wrong = _meant_optimizer(case, found)
     held = case.held_by(optimizer) if optimizer else []
     same_model = any(p.model == first.model and not p.evaluating for p in held)
-    on_purpose = first.moved > 1 or (first.evaluating and not any(p.model == first.model and p.evaluating for p in held))
+    on_purpose = first.moved > 1 or (
+        first.evaluating and not any(p.model == first.model and p.evaluating for p in held)
+    )
     level: Level = "error" if wrong or same_model or not case.anything_moved else "warning"
     level = "note" if on_purpose and not wrong else level
     if optimizer is None:
@@ -104,7 +108,11 @@ def _meant_optimizer(case: Case, found: list[Parameter]) -> tuple[Optimizer | No
 
     def closeness(optimizer: Optimizer) -> tuple[int, int, int]:
         held = case.held_by(optimizer)
-        return any(p.model == found[0].model for p in held), any(p.backward == found[0].backward for p in held), optimizer.time
+        return (
+            any(p.model == found[0].model for p in held),
+            any(p.backward == found[0].backward for p in held),
+            optimizer.time,
+        )
 
     return max(optimizers, key=closeness, default=None), False
 
@@ -131,7 +139,7 @@ def step_missing(case: Case) -> Iterator[Finding]:
             found[0].backward if alone else optimizer.built,
             f"`{optimizer.name}` {'has not stepped yet' if unsure else when}, so {case.share(found)} cannot learn",
             f"call `{optimizer.name}.step()` after the backward, and check any condition around it",
-            label=f"gradients arrived {wording.plural(pause if optimizer.steps else passes, 'time')} and were not applied",
+            label=f"{wording.plural(pause if optimizer.steps else passes, 'gradient')} arrived, and none was applied",
             related=[(optimizer.built, "built here"), (optimizer.step_site, "its last step")],
             notes=["the run was too short to rule out gradient accumulation"] if unsure else [],
             since=optimizer.steps,
@@ -149,7 +157,8 @@ def step_skipped(case: Case) -> Iterator[Finding]:
         found = [p for p in case.open(case.held_by(optimizer)) if p.trainable]
         if not (found and skipped.count and skipped.unusual):
             continue
-        if not (skipped.holds and (rebuilt or skipped.count > SCALER_WARM_UP or skipped.always and not case.cut_short)):
+        hopeless = rebuilt or skipped.count > SCALER_WARM_UP or (skipped.always and not case.cut_short)
+        if not (skipped.holds and hopeless):
             case.explained.update(p.id for p in found if not p.moved)  # the scaler is still finding its scale
             continue
         origin = case.evidence.origin
@@ -160,7 +169,9 @@ def step_skipped(case: Case) -> Iterator[Finding]:
             found,
             optimizer.scaler_site,
             f"the gradient scaler skips every step, so {case.share(found)} cannot learn",
-            "build the scaler once, before the loop: a new one forgets that its scale was too large" if rebuilt else fix,
+            "build the scaler once, before the loop: a new one forgets that its scale was too large"
+            if rebuilt
+            else fix,
             label=f"skipped {wording.plural(skipped.count, 'time')} in a row, because the gradients overflow",
             related=[
                 (optimizer.scaler_built if rebuilt else None, f"built {optimizer.scalers} times here"),

@@ -22,7 +22,9 @@ def without_ignored(findings: list[Finding], config: Config) -> list[Finding]:
     for finding in findings:
         silenced = {*config.ignore, *(finding.site.ignores if finding.site else ())}
         silenced |= {code for mark in finding.related for code in mark.site.ignores if code != "*"}
-        names = [name for name in finding.parameters if not any(matches(name, glob) for glob in config.ignore_parameters)]
+        names = [
+            name for name in finding.parameters if not any(matches(name, glob) for glob in config.ignore_parameters)
+        ]
         if not silenced & {finding.code, "*"} and (names or not finding.parameters):
             kept.append(replace(finding, parameters=names))
     return kept

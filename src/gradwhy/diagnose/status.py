@@ -27,7 +27,9 @@ def of(case: Case, p: Parameter) -> Status:
             return "learning"  # frozen for a GAN's other half, or for export
         return "derived" if is_derived(p) else "frozen"
     if p.id in case.stopped:
-        return "decay-only" if p.coasting.count or (p.moved and p.largest_move > 1e-5 and p.gradient < 1e-10) else "stuck"
+        return (
+            "decay-only" if p.coasting.count or (p.moved and p.largest_move > 1e-5 and p.gradient < 1e-10) else "stuck"
+        )
     if is_redundant(p) or (p.fed and p.id in case.explained):
         return "redundant"
     if p.moved:

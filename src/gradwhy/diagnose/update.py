@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gradwhy.diagnose import status, wording
+from gradwhy.diagnose import status
 from gradwhy.diagnose.case import Case, grouped
 from gradwhy.evidence import Parameter
 from gradwhy.findings import Finding
@@ -27,7 +27,9 @@ def overwritten(case: Case) -> Iterator[Finding]:
             found,
             site or step,
             f"every step's update is overwritten, so {case.share(found)} cannot learn",
-            "write these values once, before the loop" if site else "look for a write through numpy or in another thread",
+            "write these values once, before the loop"
+            if site
+            else "look for a write through numpy or in another thread",
             label="this write undoes the step" if site else "the values are back before the next backward",
             related=[(step, "the step that is undone")],
             since=0 if streak.always else streak.since_step,
@@ -75,7 +77,9 @@ def too_small(case: Case) -> Iterator[Finding]:
             found,
             chosen or step,
             f"the step is too small to change a {first.dtype} value, so {case.share(found)} cannot learn",
-            "keep the weights in float32, and get the speed from `torch.autocast`" if half else "raise the learning rate",
+            "keep the weights in float32, and get the speed from `torch.autocast`"
+            if half
+            else "raise the learning rate",
             label="the update rounds away" + (f" at a rate of {rates[0]:.0e}" if rates else ""),
             related=[(step, "this step leaves them as they were")],
             sure=False,

@@ -52,7 +52,9 @@ def unregistered(case: Case) -> Iterator[Finding]:
             first.built,
             f"{problem}, so {case.share(found)} cannot learn",
             fix,
-            label=f"built anew {first.instances:,} times" if first.instances > 1 else "not in the model's `parameters()`",
+            label=f"built anew {first.instances:,} times"
+            if first.instances > 1
+            else "not in the model's `parameters()`",
         )
 
 
@@ -228,16 +230,16 @@ def _never_used(case: Case, found: list[Parameter], name: str, built: Site | Non
             related=[(dropped.site, "its result is dropped here"), (built, "built here")],
         )
     if evidence.blind_spots or evidence.failures or any(p.reaches_loss for p in found):
-        hidden = evidence.blind_spots[0] if evidence.blind_spots else "code that was not traced"
+        note, fix = case.unseen(0)
         return case.finding(
             "unused-parameter",
             level,
             found,
             built,
             f"`{name}` gets no gradient, and the cause was not seen",
-            "run it again with TORCHDYNAMO_DISABLE=1 to find the line" if "compile" in hidden else fix,
+            fix,
             label="built here",
-            notes=[f"it may be unused, or cut off inside {hidden}"],
+            notes=[note],
         )
     message = f"`{name}` is never used on the way to the loss"
     return case.finding("unused-parameter", level, found, built, message, fix, label="built here, and got no gradient")

@@ -87,8 +87,15 @@ def doubts(blocker: Blocker) -> list[str]:
 
 def fix(blocker: Blocker) -> str:
     x, name = operand(blocker), blocker.op
-    if blocker.site is not None and blocker.site.library is not None and blocker.kind != "zero" and name != "checkpoint":
-        return "this library call is made for inference; for training, call the model itself, so that it returns a graph"
+    if (
+        blocker.site is not None
+        and blocker.site.library is not None
+        and blocker.kind != "zero"
+        and name != "checkpoint"
+    ):
+        return (
+            "this library call is made for inference; for training, call the model itself, so that it returns a graph"
+        )
     if blocker.kind == "disabled":
         return _enable(blocker)
     if blocker.kind == "discrete":
@@ -133,7 +140,9 @@ def _relax(name: str, x: str) -> str:
 def _revive(blocker: Blocker, x: str) -> str:
     name = blocker.op
     if blocker.flat:
-        hard = f"keep the hard values with `x + (x.{name}() - x).detach()`" + (f", where x is `{x}`" if x != "x" else "")
+        hard = f"keep the hard values with `x + (x.{name}() - x).detach()`" + (
+            f", where x is `{x}`" if x != "x" else ""
+        )
         return f"use a smooth stand-in such as `torch.tanh(k * {x})`, or {hard}" if name in ("sign", "sgn") else hard
     if name in ("relu", "threshold"):
         return "all its inputs are negative: use `F.leaky_relu` or `F.softplus`, or lower the rate or mend the bias"

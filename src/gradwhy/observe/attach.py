@@ -1,7 +1,6 @@
 """Start observing in a process that `gradwhy run` launched, as soon as it imports a framework."""
 
 import atexit
-import json
 import os
 import sys
 from pathlib import Path
@@ -10,27 +9,26 @@ from typing import NoReturn
 
 import wrapt
 
-SETTINGS_VARIABLE = "GRADWHY_RUN"
+from gradwhy.options import Options, from_environment
 
 
 def attach() -> None:
-    settings = json.loads(os.environ[SETTINGS_VARIABLE])
+    options = from_environment()
 
     def on_torch(_: ModuleType) -> None:
         try:
-            _observe_torch(settings)
+            _observe_torch(options)
         except Exception as error:
-            _report_failure(Path(settings["folder"]), error)
+            _report_failure(Path(options.folder or ""), error)
 
     wrapt.register_post_import_hook(on_torch, "torch")
 
 
-def _observe_torch(settings: dict[str, object]) -> None:
+def _observe_torch(options: Options) -> None:
     from gradwhy.observe import sites, tracebacks
-    from gradwhy.observe.recorder import Options, Recorder
+    from gradwhy.observe.recorder import Recorder
     from gradwhy.observe.torch import observe
 
-    options = Options.parse(settings)
     sites.claim(options.user_package)
     recorder = Recorder(options, on_limit=_end_process)
     observer = observe(recorder)

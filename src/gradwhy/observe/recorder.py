@@ -7,27 +7,14 @@ import traceback
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, Self
-
-import msgspec
+from typing import Literal
 
 from gradwhy import store
 from gradwhy.evidence import Evidence
+from gradwhy.options import Options
 
 WRITE_INTERVAL_S = 0.25
 MAX_WRITING_SHARE = 0.005  # of the wall time
-
-
-class Options(msgspec.Struct):
-    folder: str | None = None
-    steps: int | None = None
-    trace_from: int | None = None
-    user_package: str | None = None
-    opening_ops: int = 4000
-
-    @classmethod
-    def parse(cls, settings: dict[str, object]) -> Self:
-        return msgspec.convert(settings, cls)
 
 
 class Recorder:

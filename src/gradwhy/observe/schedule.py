@@ -3,7 +3,7 @@
 Budgets count steps and ops, never seconds, so that one script always gets one answer.
 """
 
-from gradwhy.observe.recorder import Options
+from gradwhy.options import Options
 
 DENSE_LOOKS = 16  # every backward is looked at until then
 LONGEST_LOOK_GAP = 50

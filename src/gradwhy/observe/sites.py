@@ -50,7 +50,7 @@ def kind_of(file: str) -> int:
 def _classify(file: str) -> int:
     if file.startswith(_OUR_FOLDER):
         return OURS
-    if file.startswith(tuple(_frameworks)) or file.startswith(("<frozen", "<eval_with_key")):
+    if file.startswith((*_frameworks, "<frozen", "<eval_with_key")):
         return FRAMEWORK
     if f"{os.sep}site-packages{os.sep}" in file or f"{os.sep}dist-packages{os.sep}" in file:
         claimed = any(package + end in file for package in _user_packages for end in (os.sep, ".py"))

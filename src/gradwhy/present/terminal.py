@@ -65,11 +65,15 @@ def _wrap(text: str, first: str, rest: str) -> list[str]:
 def _excerpt(site: Site, room: int) -> tuple[str, int, int]:
     """The line, cut to fit around its span, and the span's offset and width on the screen."""
     source = site.source.rstrip()
-    before, span, after = map(_plain, (source[: site.column], source[site.column : site.end_column], source[site.end_column :]))
+    before, span, after = map(
+        _plain, (source[: site.column], source[site.column : site.end_column], source[site.end_column :])
+    )
     if _columns(before + span + after) > room:
         before = before.lstrip()
     if _columns(before + span) > room - 3 and len(before) > 20:
-        before = "..." + before[-max(room - 6 - _columns(span), 12) :]
+        while _columns(before) > max(room - 6 - _columns(span), 12):
+            before = before[1:]
+        before = "..." + before
     line = before + span + after
     if _columns(line) > room:
         while _columns(line) > room - 3:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from gradwhy.evidence import Blocker, Evidence, Site
-from gradwhy.observe.torch import ops, probes
+from gradwhy.observe.torch import ops, private, probes
 from gradwhy.observe.torch.dataflow import Op
 from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.lineage import Lineage, nodes_below
@@ -80,11 +80,16 @@ class BackwardTrace:
             killer = self._killer_of(node, killers) if size == 0 else None
             if not math.isfinite(size) or (size == 0 and killer is None):
                 continue
+            if killer is not None and self.names[killer[0]] == private.COMPILED_NODE:
+                continue  # all that can be seen is that it happens somewhere in there
             if killer is not None and not self._sums(killer):
                 weight.block(self._zero_blocker(killer, weight), evidence.time)
                 weight.record.cancels.note(False, evidence.time, evidence.steps)
                 continue
-            parts = [self._arrives[edge[0]] if self._sums(edge) else self._sends.get(edge, 0.0) for edge in self._incoming[node]]
+            parts = [
+                self._arrives[edge[0]] if self._sums(edge) else self._sends.get(edge, 0.0)
+                for edge in self._incoming[node]
+            ]
             total = size if weight.gradient is None or weight.pending > 1 else min(size, weight.gradient)
             cancels = total <= CANCELLED * max(parts)
             weight.record.cancels.note(cancels, evidence.time, evidence.steps)

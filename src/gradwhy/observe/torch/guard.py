@@ -61,7 +61,7 @@ class Guard:
             if not is_compiling():
                 self.run(action, *args)
 
-        private.never_compile(hook.__code__, callees=False)
+        private.never_compile(hook, callees=False)
         return hook
 
     def around(
@@ -88,7 +88,7 @@ class Guard:
                 self.run(after, token, result, None)
             return result
 
-        private.never_compile(wrapper.__code__, callees=False)
+        private.never_compile(wrapper, callees=False)
         return wrapper
 
     def wrap(
@@ -105,5 +105,5 @@ def _capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
-private.never_compile(Guard.run.__code__, callees=True)
-private.never_compile(tracebacks.drop_our_frames.__code__, callees=True)
+private.never_compile(Guard.run, callees=True)
+private.never_compile(tracebacks.drop_our_frames, callees=True)

@@ -69,7 +69,7 @@ def _backward(observer: Observer) -> None:
             tracebacks.drop_our_frames(error)
             raise
 
-    private.never_compile(grad_of_listed_inputs.__code__, callees=False)
+    private.never_compile(grad_of_listed_inputs, callees=False)
     observer.guard.patches.set(torch.autograd, "grad", grad_of_listed_inputs)
 
 
@@ -91,9 +91,9 @@ def _optimizers(observer: Observer) -> None:
     guard.wrap(torch.optim.lr_scheduler.LRScheduler, "__init__", scheduler_built)
     guard.wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", scheduler_built)
     guard.wrap(torch.amp.GradScaler, "__init__", scaler_built)
-    guard.wrap(torch.amp.GradScaler, "step", observer.before_scaled_step, observer.after_scaled_step)
-    guard.patches.on_undo(register_optimizer_step_pre_hook(guard.hook(observer.before_step)).remove)
-    guard.patches.on_undo(register_optimizer_step_post_hook(guard.hook(observer.after_step)).remove)
+    guard.wrap(torch.amp.GradScaler, "step", observer.stepping.before_scaled_step, observer.stepping.after_scaled_step)
+    guard.patches.on_undo(register_optimizer_step_pre_hook(guard.hook(observer.stepping.before_step)).remove)
+    guard.patches.on_undo(register_optimizer_step_post_hook(guard.hook(observer.stepping.after_step)).remove)
 
 
 def _clearing(observer: Observer) -> None:
@@ -134,7 +134,7 @@ def _clipping(observer: Observer) -> None:
                 tracebacks.drop_our_frames(error)
                 raise
 
-        private.never_compile(clip.__code__, callees=False)
+        private.never_compile(clip, callees=False)
         return clip
 
     for name in ("clip_grad_norm_", "clip_grad_value_"):
@@ -177,7 +177,7 @@ def _modules(observer: Observer) -> None:
         elif value and not observer.evidence.backwards:
             guard.run(observer.expect_training)
 
-    private.never_compile(__setattr__.__code__, callees=False)
+    private.never_compile(__setattr__, callees=False)
     guard.patches.set(nn.Module, "__setattr__", __setattr__)
 
 
@@ -227,7 +227,7 @@ def _parameter_attributes(observer: Observer) -> None:
     def trainability_set(args: tuple[Any, ...], *_: object) -> None:
         events.parameter_attribute_set(args[0], "requires_grad", None)
 
-    private.never_compile(__setattr__.__code__, callees=True)
+    private.never_compile(__setattr__, callees=True)
     guard.patches.set(nn.Parameter, "__setattr__", __setattr__)
     guard.wrap(nn.Parameter, "requires_grad_", after=trainability_set)
 
@@ -251,7 +251,7 @@ def _aliases(observer: Observer) -> None:
                     guard.run(observer.alias_taken, tensor, alias)
             return alias
 
-        private.never_compile(take_alias.__code__, callees=True)
+        private.never_compile(take_alias, callees=True)
         return take_alias
 
     def saving(*args: Any, **kwargs: Any) -> None:
@@ -261,6 +261,7 @@ def _aliases(observer: Observer) -> None:
     guard.patches.set(nn.Parameter, "data", property(watched(data.__get__), data.__set__))
     guard.patches.set(nn.Parameter, "detach", functools.wraps(Tensor.detach)(watched(Tensor.detach)))
     guard.wrap(torch, "save", saving)
+    guard.patches.set(torch.serialization, "save", torch.save)  # pickle finds a function by its home module
 
 
 def _grad_mode(observer: Observer) -> None:
@@ -300,7 +301,7 @@ def _tensor_swaps(observer: Observer) -> None:
     """Torch refuses to swap a tensor that has a weak reference, so ours are let go for that moment."""
     registry = observer.registry
     maps: list[Any] = [registry.weights, registry.placements, observer.lineage.values, observer.aliases.shares]
-    original = torch.utils.swap_tensors
+    original: Any = torch.utils.swap_tensors
 
     @functools.wraps(original)
     def swap_tensors(t1: Tensor, t2: Tensor) -> None:

@@ -106,4 +106,4 @@ def has_torch_function(arguments: Any) -> bool:
 
 
 private.script_as(has_torch_function, "aten::has_torch_function")
-private.never_compile(has_torch_function.__code__, callees=True)
+private.never_compile(has_torch_function, callees=True)

@@ -29,7 +29,7 @@ class NonFinite:
         # The last traced graph of each backward. An untraced one of the same shape was made by the same lines.
         self._shapes: dict[Hashable, tuple[list[str], list[tuple[str, Where | None]]]] = {}
         self._canaries: dict[Hashable, Weight] = {}
-        self._ongoing = False
+        self.ongoing = False
         self._found = False
 
     def before_backward(self, roots: list[Tensor], loss: Op | None, where: Where, looking: bool) -> None:
@@ -37,7 +37,7 @@ class NonFinite:
         if not any((root.is_cpu or looking) and _bad(probes.total(root)) for root in roots):
             return
         self._found = True
-        if not self._ongoing:
+        if not self.ongoing:
             origin = _traced_origin(loss) if loss is not None else None
             self._set(origin or self._untraced_origin(roots, where))
 
@@ -53,20 +53,20 @@ class NonFinite:
             canary = self._canaries.get(where.path)
             tensor = next((tensor for tensor, weight in reached if weight is canary and tensor.is_cpu), None)
             broken = tensor is not None and tensor.grad is not None and _bad(probes.total(tensor.grad))
-        onset = (broken or self._found) and not self._ongoing
+        onset = (broken or self._found) and not self.ongoing
         if onset and not self._found:
             node = trace.first_non_finite() if trace is not None else None
             if trace is not None and node is not None:
                 self._set(Origin("backward", trace.op_name(node), trace.site(node), 0))
             else:
                 self._set(self._suspects(roots, where))
-        self._ongoing = broken or self._found
+        self.ongoing = broken or self._found
         return onset
 
     def after_step(self, pairs: list[Pair], site: Site | None) -> None:
-        if not self._ongoing and any(weight.record.non_finite and weight.step_moved for _, weight in pairs):
+        if not self.ongoing and any(weight.record.non_finite and weight.step_moved for _, weight in pairs):
             self._set(Origin("step", "", site, 0))
-            self._ongoing = True
+            self.ongoing = True
 
     def _set(self, origin: Origin) -> None:
         if origin.phase == "unknown" and any(record.non_finite for record in self._evidence.parameters.values()):
@@ -134,7 +134,7 @@ def _traced_origin(loss: Op) -> Origin | None:
     while bad := [parent for parent in chain[-1].parents if _bad(parent.total)]:
         chain.append(min(bad, key=lambda parent: (not math.isnan(parent.total or 0.0), parent.serial)))
     first = chain[-1]
-    if first.where is None or first.blind and not first.parents:
+    if first.where is None or (first.blind and not first.parents):
         return None
     if any(parent.weight is not None and parent.weight.record.non_finite for parent in first.parents):
         return Origin("unknown", first.name, first.site(), 0, exact=False)

@@ -1,17 +1,15 @@
-"""The clock. Backward passes and optimizer steps arrive here, and drive the pulse and the trace."""
+"""The clock. Each backward pass is a tick, and drives the pulse and the trace."""
 
 import os
-import sys
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gradwhy.evidence import GraphlessLoss
+from gradwhy.evidence import GraphlessLoss, Optimizer
 from gradwhy.observe import schedule, sites, tracebacks
 from gradwhy.observe.recorder import Recorder
 from gradwhy.observe.sites import Where
@@ -25,9 +23,10 @@ from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.lineage import Lineage
 from gradwhy.observe.torch.mode import TraceMode
 from gradwhy.observe.torch.nonfinite import NonFinite
-from gradwhy.observe.torch.optimizers import Optimizers, Stepper
+from gradwhy.observe.torch.optimizers import Optimizers
 from gradwhy.observe.torch.pulse import Pair, Pulse
 from gradwhy.observe.torch.registry import Registry
+from gradwhy.observe.torch.stepping import Stepping
 from gradwhy.observe.torch.survey import Survey
 from gradwhy.observe.torch.tracer import Tracer
 
@@ -49,18 +48,6 @@ class Backward:
     reached: list[Pair] = field(default_factory=list)
 
 
-@dataclass
-class Step:
-    stepper: Stepper
-    frame: FrameType  # to notice a step that ended in an exception, which fires no hook
-    pairs: list[Pair]
-    closure: bool
-    opaque: bool
-    outermost: bool
-    repeated: bool = False  # a subclass's call of `super().step()`
-    rates: list[float | None] = field(default_factory=list)
-
-
 class Observer:
     def __init__(self, recorder: Recorder) -> None:
         sites.add_framework(os.path.dirname(torch.__file__))
@@ -76,19 +63,19 @@ class Observer:
         self.lineage = Lineage(evidence, registry)
         self.optimizers = Optimizers(evidence, registry)
         self.tracer = Tracer(registry, self.lineage, self.events, self.pulse, self.aliases)
-        self._blame = Blame(evidence, self.lineage)
-        self._non_finite = NonFinite(evidence)
+        self.blame = Blame(evidence, self.lineage)
+        self.non_finite = NonFinite(evidence)
         self._mode = TraceMode(self.guard, self.tracer, self._halt_trace)
-        self._schedule = schedule.Schedule(recorder.options)
-        self._backward: Backward | None = None
-        self._steps: list[Step] = []
+        self.schedule = schedule.Schedule(recorder.options)
+        self.backward: Backward | None = None
+        self.stepping = Stepping(self)
         self._compiled_depth = 0
         self._can_trace = True
         self._complete = True  # every op since the last backward was traced
         self._curious = False
         self._wakes: Counter[tuple[int, int]] = Counter()
         self._woken_at: dict[tuple[int, int], int] = {}
-        self._update_time = 0
+        self.update_time = 0
         self._first_loss: float | None = None
 
     @property
@@ -110,7 +97,8 @@ class Observer:
         if not (self.evidence.time or self.evidence.optimizers):
             self.evidence.parameters.clear()
             return
-        self._end_stretch()
+        self.pulse.ending = True
+        self.end_stretch()
         self.aliases.count_piles()
         if self.registry.changed:
             self.survey.refresh()
@@ -126,9 +114,9 @@ class Observer:
         self.recorder.fail(error)
         self.guard.open = False
         self._mode.allowance = 0
-        if self._backward is not None and self._backward.trace is not None:
-            self._backward.trace.remove_hooks()
-        self._backward, self._steps = None, []
+        if self.backward is not None and self.backward.trace is not None:
+            self.backward.trace.remove_hooks()
+        self.backward, self.stepping.active = None, []
         self.pulse.after_backward()
         self.recorder.write()
 
@@ -148,8 +136,8 @@ class Observer:
 
     def place_mode(self) -> None:
         if not private.in_autograd_engine():  # which restores the stack when it is done
-            opaque = any(step.opaque for step in self._steps)
-            self._mode.place(self.tracing and not (self._backward or self._compiled_depth or opaque))
+            opaque = any(step.opaque for step in self.stepping.active)
+            self._mode.place(self.tracing and not (self.backward or self._compiled_depth or opaque))
 
     def expect_training(self) -> None:
         """Setting up may have spent the trace's allowance before the first step came."""
@@ -188,31 +176,31 @@ class Observer:
         self._compiled_depth = max(self._compiled_depth - 1, 0)
         self.place_mode()
 
-    def _plan_trace(self) -> None:
+    def plan_trace(self) -> None:
         evidence, pulse = self.evidence, self.pulse
         if pulse.surprised:
-            self._schedule.request_trace(evidence.time, evidence.steps)
+            self.schedule.request_trace(evidence.time, evidence.steps)
         if pulse.newcomer:
-            self._schedule.request_look(evidence.time, evidence.steps)
+            self.schedule.request_look(evidence.time, evidence.steps)
         pulse.surprised = pulse.newcomer = False
         traced, self._mode.traced = self._mode.traced, 0
-        self._complete = self._schedule.traces(evidence.time, evidence.steps, traced, self._curious)
+        self._complete = self.schedule.traces(evidence.time, evidence.steps, traced, self._curious)
         if not self._complete and (traced or self.tracing):
-            self._blame.forget()
+            self.blame.forget()
             self.lineage.clear()
         self._mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._complete and self._can_trace else 0
 
     # Backward
 
     def before_backward(self, roots: list[Tensor], inputs: list[Tensor] | None, returns: bool) -> Backward | None:
-        if self._backward is not None:
-            if self._backward.thread != threading.get_ident() and not private.in_autograd_engine():
+        if self.backward is not None:
+            if self.backward.thread != threading.get_ident() and not private.in_autograd_engine():
                 raise RuntimeError("backward ran in two threads at once, which gradwhy cannot follow")
             return None  # `Tensor.backward` calls `autograd.backward`, and reentrant checkpointing nests
-        self._drop_dead_steps()
+        self.stepping.drop_dead()
         weights = [self.registry.weights.get(tensor) for tensor in inputs or []]
         ticks = not returns or any(weight and (weight.held or not weight.record.input_like) for weight in weights)
-        backward = self._backward = Backward(roots, inputs, returns, ticks, sites.here())
+        backward = self.backward = Backward(roots, inputs, returns, ticks, sites.here())
         self.place_mode()
         if ticks:
             self._tick(backward)
@@ -220,8 +208,8 @@ class Observer:
 
     def _tick(self, backward: Backward) -> None:
         evidence, pulse, traced = self.evidence, self.pulse, self.tracing
-        self._end_stretch()
-        if traced or self._schedule.looks(evidence.time, evidence.steps):
+        self.end_stretch()
+        if traced or self.schedule.looks(evidence.time, evidence.steps):
             if self.registry.changed:
                 self.survey.refresh()
             pulse.start_looking()
@@ -229,19 +217,19 @@ class Observer:
         else:
             pulse.looking = False
         self.registry.bury()
-        self._check_limit()
+        self.check_limit()
         sources = [source for root in backward.roots if traced and (source := self.lineage.source(root))]
         evidence.time += 1
         evidence.backwards += 1
         evidence.last_backward, evidence.graphless = backward.where.site(), None
         if sources:
             backward.loss = sources[0] if len(sources) == 1 else self._joint(sources)
-            self._blame.examine(backward.loss, self._complete)
+            self.blame.examine(backward.loss, self._complete)
             self.registry.publish_used()
         if traced:
             backward.trace = BackwardTrace(backward.roots, self.lineage, self.registry, self.guard)
         self._note_loss(backward)
-        pulse.before_backward(backward.where)
+        pulse.before_backward(backward.where, self.non_finite.ongoing)
 
     def _joint(self, losses: list[Op]) -> Op:
         joint = self.lineage.new("add", sites.here(), losses)
@@ -249,27 +237,29 @@ class Observer:
         return joint
 
     def _note_loss(self, backward: Backward) -> None:
-        self._non_finite.before_backward(backward.roots, backward.loss, backward.where, self.pulse.looking)
+        self.non_finite.before_backward(backward.roots, backward.loss, backward.where, self.pulse.looking)
         if self.pulse.looking and backward.roots and (loss := probes.largest(backward.roots[0])) is not None:
             self._first_loss = self._first_loss or loss
             self.evidence.loss_converged = loss < 1e-6 * self._first_loss
 
-    def _end_stretch(self) -> None:
+    def end_stretch(self) -> None:
         """An update is values that differ since the last backward, whoever changed them."""
         evidence, pulse = self.evidence, self.pulse
-        self._blame.judge_terms()
+        self.blame.judge_terms()
         if pulse.close(self._complete and self.tracing) and pulse.step_time < evidence.time:
-            if not self._steps and not any(record.steps for record in evidence.optimizers if self._is_busy(record)):
+            if not self.stepping.active and not any(
+                record.steps for record in evidence.optimizers if self._is_busy(record)
+            ):
                 evidence.steps += 1
-                self._update_time = evidence.time
+                self.update_time = evidence.time
             pulse.note_dry()
 
-    def _is_busy(self, record: Any) -> bool:
+    def _is_busy(self, record: Optimizer) -> bool:
         """Weights that move between an optimizer's steps, as in SAM, are part of its update."""
-        return bool(self.evidence.time - record.time <= max(record.longest_pause, 2))
+        return self.evidence.time - record.time <= max(record.longest_pause, 2)
 
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
-        self._backward = None
+        self.backward = None
         if backward.trace is not None:
             backward.trace.remove_hooks()
         if backward.returns and error is None and self.tracing:
@@ -281,8 +271,8 @@ class Observer:
                 self._note_graphless(backward)
             self.pulse.after_backward()
             self.lineage.next_backward(backward.loss.joined if backward.loss else 0)
-            self._plan_trace()
-            self._write_if_due(error is not None)
+            self.plan_trace()
+            self.write_if_due(error is not None)
         self.place_mode()
 
     def _count_gradients(self, backward: Backward, result: Any) -> None:
@@ -301,7 +291,7 @@ class Observer:
                 self.survey.refresh()
             self.survey.note_modes()
         roots, reached = backward.roots, backward.reached
-        pulse.surprised |= self._non_finite.after_backward(roots, reached, backward.trace, backward.where, pulse.looking)
+        pulse.surprised |= self.non_finite.after_backward(roots, reached, backward.trace, backward.where, pulse.looking)
 
     def _note_graphless(self, backward: Backward) -> None:
         reads = self.lineage.weights_in(backward.loss.reads if backward.loss else 0)
@@ -314,139 +304,19 @@ class Observer:
             disabled_at=None if torch.is_grad_enabled() else self.events.disabled_at(),
         )
 
-    def _write_if_due(self, now: bool = False) -> None:
+    def write_if_due(self, now: bool = False) -> None:
         time = self.evidence.time
         if now or (time <= 64 and time.bit_count() == 1) or not self.recorder.writing:
             self.evidence.rank = int(os.environ["RANK"]) if os.environ.get("RANK", "").isdigit() else None
             self.recorder.write()
 
-    def _check_limit(self) -> None:
+    def check_limit(self) -> None:
         limit, evidence = self.recorder.options.steps, self.evidence
-        if limit is not None and not self._steps:
-            if evidence.steps >= limit or evidence.time - self._update_time >= max(limit, PASSES_WITHOUT_UPDATE):
+        if limit is not None and not self.stepping.active:
+            if evidence.steps >= limit or evidence.time - self.update_time >= max(limit, PASSES_WITHOUT_UPDATE):
                 self.aliases.count_piles()
                 self.recorder.reach_limit()
-
-    # Optimizer steps
-
-    def _drop_dead_steps(self) -> None:
-        if self._steps:
-            stack = {id(frame) for frame in sites.frames()}
-            self._steps = [step for step in self._steps if id(step.frame) in stack]
-            self.tracer.in_step = bool(self._steps)
-
-    def before_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._drop_dead_steps()
-        stepper = self.optimizers.stepper(optimizer)
-        if self.pulse.looking or not stepper.stepped:
-            self.optimizers.refresh(optimizer, stepper)
-        if not stepper.stepped:
-            stepper = self.optimizers.first_step(optimizer, stepper)
-        closure = any(map(callable, (*args[1:], *kwargs.values())))
-        own_code = sites.kind_of(getattr(_module_of(optimizer), "__file__", None) or "<user>") == sites.USER
-        pairs = self.optimizers.pairs(optimizer, stepper)
-        step = Step(stepper, next(sites.frames()), pairs, closure, not (closure or own_code), not self._steps)
-        step.repeated = any(other.stepper is stepper for other in self._steps)
-        self._steps.append(step)
-        self.tracer.in_step = True
-        self.place_mode()
-        if step.outermost:
-            if self._backward is not None:
-                self._backward.reached += self.pulse.collect([weight for _, weight in pairs])
-            elif not closure:
-                self._plan_step(stepper)
-            if self.pulse.looking:
-                self.pulse.mark_step_start(pairs, closure)
-        if not closure:
-            self._count_step(optimizer, step)
-
-    def _plan_step(self, stepper: Stepper) -> None:
-        """A step that no backward came before moves the clock itself; a rare one must not slip between looks."""
-        evidence, pulse, record = self.evidence, self.pulse, stepper.record
-        if record.time == evidence.time:
-            self._end_stretch()
-            pulse.looking = pulse.looking and (self.tracing or self._schedule.looks(evidence.time, evidence.steps))
-            if self._schedule.looks(evidence.time, evidence.steps):
-                pulse.start_looking()
-            evidence.time += 1
-        if record.steps < 3 or record.steps > 2 * stepper.looked_at + schedule.LONGEST_LOOK_GAP:
-            pulse.start_looking()
-        if pulse.looking:
-            stepper.looked_at = record.steps
-            if self.registry.changed:
-                self.survey.refresh()
-
-    def _count_step(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
-        """With a closure, this comes after the step: its gradients do not exist before."""
-        if step.repeated:
-            return
-        evidence, pulse, record = self.evidence, self.pulse, step.stepper.record
-        last_time, last_backwards = record.time, step.stepper.backwards
-        consumed = pulse.step_time == evidence.time
-        if step.outermost:
-            fed = pulse.account_step(step.pairs, last_time)
-            self._note_unfed(step, fed, no_backward=evidence.backwards == last_backwards, consumed=consumed)
-            self._blame.stepped([weight for _, weight in step.pairs])
-        step.stepper.backwards = evidence.backwards
-        step.rates = self.optimizers.count_step(optimizer, step.stepper, pulse.looking)
-        pulse.step_time = self._update_time = evidence.time
-
-    def _note_unfed(self, step: Step, fed: bool, no_backward: bool, consumed: bool) -> None:
-        record, lineage = step.stepper.record, self.lineage
-        empty = not fed or all(tensor.grad is None for tensor, _ in step.pairs)
-        waiting = None
-        if self.tracing and empty:
-            held = sum(lineage.bit(weight) for weight in {weight for _, weight in step.pairs})
-            waiting = next((op for op in reversed(lineage.losses) if op.joined & held), None)
-            lineage.losses = [op for op in lineage.losses if not op.joined & held]
-        unfed = (not fed and no_backward) or (waiting is not None and (consumed or fed))
-        if unfed and waiting is not None:
-            record.waiting_loss = waiting.site()
-        if unfed or not empty or self.tracing:
-            self.pulse.note(record.unfed, unfed)
-
-    def after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
-        if not self._steps:
-            return
-        step, pulse = self._steps.pop(), self.pulse
-        self.tracer.in_step = bool(self._steps)
-        if step.closure:
-            self._count_step(optimizer, step)
-        if step.outermost:
-            self.optimizers.after_step(optimizer, step.stepper)
-            if pulse.looking:
-                pulse.settle_step(step.pairs, step.rates)
-                self._non_finite.after_step(step.pairs, step.stepper.record.step_site)
-            if self._backward is None:
-                if step.stepper.backwards == 0 or step.stepper.record.unfed.count:
-                    self._plan_trace()
-                self._write_if_due()
-                if self.optimizers.update_is_whole():
-                    self._check_limit()
-        self.place_mode()
-
-    def before_scaled_step(self, scaler: Any, optimizer: Any = None, *_: object, **kwargs: object) -> Any:
-        optimizer = optimizer or kwargs.get("optimizer")
-        if not (scaler.is_enabled() and isinstance(optimizer, torch.optim.Optimizer)):
-            return None
-        stepper = self.optimizers.stepper(optimizer)
-        self.optimizers.note_scaler(stepper, scaler)
-        return optimizer, stepper.record.steps
-
-    def after_scaled_step(self, token: Any, _: object, error: BaseException | None) -> None:
-        """A fused optimizer is stepped even on overflow, and then does nothing."""
-        optimizer, steps = token
-        stepper = self.optimizers.stepper(optimizer)
-        stepped = stepper.record.steps > steps
-        if error is None and (self.pulse.looking or not stepped):
-            pairs = self.optimizers.pairs(optimizer, stepper)
-            overflowed = any(weight.record.overflow.count and not weight.step_moved for _, weight in pairs)
-            self.pulse.note(stepper.record.skipped, not stepped or overflowed)
 
 
 def _values(result: Any) -> list[Any]:
     return list(result.values() if isinstance(result, dict) else result)
-
-
-def _module_of(instance: object) -> object:
-    return sys.modules.get(type(instance).__module__)

@@ -1,7 +1,7 @@
 """Every private name of torch that gradwhy relies on. `tests/test_private_names.py` pins each."""
 
 from collections.abc import Callable
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 _C: Any = torch._C
 
 COMPILER_MODULE = "torch._dynamo.eval_frame"
+COMPILED_NODE = "CompiledFunctionBackward"
 STATE_DICT_FUNCTION = "_save_to_state_dict"
 CALL_FUNCTION = "_call_impl"
-COMPILED_CHILD = "_orig_mod"
 
 without_overrides = _C.DisableTorchFunction
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
@@ -108,11 +108,11 @@ def is_bookkeeping(attribute: str) -> bool:
     return attribute in ("_parameters", "_buffers", "_modules", "_flat_weights") or "_hooks" in attribute
 
 
-def never_compile(code: CodeType, *, callees: bool) -> None:
+def never_compile(function: Any, *, callees: bool) -> None:
     """After a graph break, the compiler would otherwise take our frames for the user's."""
     frames = _C._dynamo.eval_frame
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
-    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip if callees else default))
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if callees else default))
 
 
 def compile_context(module: ModuleType) -> Any:

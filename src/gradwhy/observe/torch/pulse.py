@@ -25,6 +25,7 @@ class Pulse:
         self.newcomer = False  # a weight that was never measured got a gradient
         self.step_time = 0  # of any optimizer's last step
         self.clearing_all = False
+        self.ending = False  # no forward pass follows the last step, so nothing has had the chance to undo it
         self._look_since = 0
         self._cleared_by: Where | None = None
         self._before: dict[Weight, tuple[Tensor, Tensor | None, int]] = {}
@@ -84,7 +85,8 @@ class Pulse:
         if old is None:
             return False
         if stepped is not None:
-            if weight.step_moved and adjacent and not stepped.same(old):  # L-BFGS has moved before its last backward
+            # L-BFGS has done its moving before its last backward.
+            if weight.step_moved and adjacent and not stepped.same(old) and not self.ending:
                 self._watch(record.undone, now.same(old))
                 if traced:
                     self.note(record.redrawn, redrawn)
@@ -125,7 +127,8 @@ class Pulse:
             self.looking, self._look_since = True, self._evidence.time
             self.close(traced=False)
 
-    def before_backward(self, where: Where) -> None:
+    def before_backward(self, where: Where, spoilt: bool) -> None:
+        """`spoilt` says that the last gradients were not finite, so that it was right to throw them away."""
         self._where, path = where, where.path
         other_step = self.step_time == self._evidence.time - 1
         self._before = before = {}
@@ -141,7 +144,7 @@ class Pulse:
                 if weight.consumed and weight.carry is not False and size is not None:
                     weight.carry = not empty and (weight.carry or not weight.held or size >= 0.999 * weight.consumed)
             if empty and weight.pending:
-                same_loop = weight.backward_path == path and not other_step
+                same_loop = weight.backward_path == path and not (other_step or spoilt)
                 weight.lost = weight.lost + weight.pending if same_loop else 0
                 weight.pending = 0
                 weight.record.discarded += 1

@@ -109,6 +109,8 @@ class Survey:
             if child is not None:
                 count += self._visit(child, place.below("" if type(module).__name__ in WRAPPERS else name), roots)
         buffers = private.own_buffers(module).values()
+        if private.own_buffers(module).get("running_mean") is not None and module.training:
+            self._evidence.models[place.model].running_statistics = True
         for name, item in _contents(module):
             below = place.below(name)
             if id(item) in roots and isinstance(item, nn.Module):

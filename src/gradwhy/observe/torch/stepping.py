@@ -1,0 +1,155 @@
+"""Optimizer steps, with their quirks: closures, nesting, steps inside backward, and scalers that skip them."""
+
+import sys
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from gradwhy.observe import schedule, sites
+from gradwhy.observe.torch.optimizers import Stepper
+from gradwhy.observe.torch.pulse import Pair
+
+if TYPE_CHECKING:
+    from gradwhy.observe.torch.observer import Observer
+
+
+@dataclass
+class Step:
+    stepper: Stepper
+    frame: FrameType  # to notice a step that ended in an exception, which fires no hook
+    pairs: list[Pair]
+    closure: bool
+    opaque: bool
+    outermost: bool
+    repeated: bool = False  # a subclass's call of `super().step()`
+    rates: list[float | None] = field(default_factory=list)
+
+
+class Stepping:
+    def __init__(self, clock: "Observer") -> None:
+        self._clock = clock
+        self._evidence = clock.evidence
+        self._pulse = clock.pulse
+        self._optimizers = clock.optimizers
+        self.active: list[Step] = []
+
+    def drop_dead(self) -> None:
+        if self.active:
+            stack = {id(frame) for frame in sites.frames()}
+            self.active = [step for step in self.active if id(step.frame) in stack]
+            self._clock.tracer.in_step = bool(self.active)
+
+    def before_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.drop_dead()
+        stepper = self._optimizers.stepper(optimizer)
+        if self._pulse.looking or not stepper.stepped:
+            self._optimizers.refresh(optimizer, stepper)
+        if not stepper.stepped:
+            stepper = self._optimizers.first_step(optimizer, stepper)
+        closure = any(map(callable, (*args[1:], *kwargs.values())))
+        own_code = (
+            sites.kind_of(getattr(sys.modules.get(type(optimizer).__module__), "__file__", None) or "<user>")
+            == sites.USER
+        )
+        pairs = self._optimizers.pairs(optimizer, stepper)
+        step = Step(stepper, next(sites.frames()), pairs, closure, not (closure or own_code), not self.active)
+        step.repeated = any(other.stepper is stepper for other in self.active)
+        self.active.append(step)
+        self._clock.tracer.in_step = True
+        self._clock.place_mode()
+        if step.outermost:
+            if self._clock.backward is not None:
+                self._clock.backward.reached += self._pulse.collect([weight for _, weight in pairs])
+            elif not closure:
+                self._plan_step(stepper)
+            if self._pulse.looking:
+                self._pulse.mark_step_start(pairs, closure)
+        if not closure:
+            self._count_step(optimizer, step)
+
+    def _plan_step(self, stepper: Stepper) -> None:
+        """A step that no backward came before moves the clock itself; a rare one must not slip between looks."""
+        evidence, pulse, record = self._evidence, self._pulse, stepper.record
+        if record.time == evidence.time:
+            self._clock.end_stretch()
+            pulse.looking = pulse.looking and (
+                self._clock.tracing or self._clock.schedule.looks(evidence.time, evidence.steps)
+            )
+            if self._clock.schedule.looks(evidence.time, evidence.steps):
+                pulse.start_looking()
+            evidence.time += 1
+        if record.steps < 3 or record.steps > 2 * stepper.looked_at + schedule.LONGEST_LOOK_GAP:
+            pulse.start_looking()
+        if pulse.looking:
+            stepper.looked_at = record.steps
+            if self._clock.registry.changed:
+                self._clock.survey.refresh()
+
+    def _count_step(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
+        """With a closure, this comes after the step: its gradients do not exist before."""
+        if step.repeated:
+            return
+        evidence, pulse, record = self._evidence, self._pulse, step.stepper.record
+        last_time, last_backwards = record.time, step.stepper.backwards
+        consumed = pulse.step_time == evidence.time
+        if step.outermost:
+            fed = pulse.account_step(step.pairs, last_time)
+            self._note_unfed(step, fed, no_backward=evidence.backwards == last_backwards, consumed=consumed)
+            self._clock.blame.stepped([weight for _, weight in step.pairs])
+        step.stepper.backwards = evidence.backwards
+        step.rates = self._optimizers.count_step(optimizer, step.stepper, pulse.looking)
+        pulse.step_time = self._clock.update_time = evidence.time
+
+    def _note_unfed(self, step: Step, fed: bool, no_backward: bool, consumed: bool) -> None:
+        record, lineage = step.stepper.record, self._clock.lineage
+        empty = not fed or all(tensor.grad is None for tensor, _ in step.pairs)
+        waiting = None
+        if self._clock.tracing and empty:
+            held = sum(lineage.bit(weight) for weight in {weight for _, weight in step.pairs})
+            waiting = next((op for op in reversed(lineage.losses) if op.joined & held), None)
+            lineage.losses = [op for op in lineage.losses if not op.joined & held]
+        unfed = (not fed and no_backward) or (waiting is not None and (consumed or fed))
+        if unfed and waiting is not None:
+            record.waiting_loss = waiting.site()
+        if unfed or not empty or self._clock.tracing:
+            self._pulse.note(record.unfed, unfed)
+
+    def after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if not self.active:
+            return
+        step, pulse = self.active.pop(), self._pulse
+        self._clock.tracer.in_step = bool(self.active)
+        if step.closure:
+            self._count_step(optimizer, step)
+        if step.outermost:
+            self._optimizers.after_step(optimizer, step.stepper)
+            if pulse.looking:
+                pulse.settle_step(step.pairs, step.rates)
+                self._clock.non_finite.after_step(step.pairs, step.stepper.record.step_site)
+            if self._clock.backward is None:
+                if step.stepper.backwards == 0 or step.stepper.record.unfed.count:
+                    self._clock.plan_trace()
+                self._clock.write_if_due()
+                if self._optimizers.update_is_whole():
+                    self._clock.check_limit()
+        self._clock.place_mode()
+
+    def before_scaled_step(self, scaler: Any, optimizer: Any = None, *_: object, **kwargs: object) -> Any:
+        optimizer = optimizer or kwargs.get("optimizer")
+        if not (scaler.is_enabled() and isinstance(optimizer, torch.optim.Optimizer)):
+            return None
+        stepper = self._optimizers.stepper(optimizer)
+        self._optimizers.note_scaler(stepper, scaler)
+        return optimizer, stepper.record.steps
+
+    def after_scaled_step(self, token: Any, _: object, error: BaseException | None) -> None:
+        """A fused optimizer is stepped even on overflow, and then does nothing."""
+        optimizer, steps = token
+        stepper = self._optimizers.stepper(optimizer)
+        stepped = stepper.record.steps > steps
+        if error is None and (self._pulse.looking or not stepped):
+            pairs = self._optimizers.pairs(optimizer, stepper)
+            overflowed = any(weight.record.overflow.count and not weight.step_moved for _, weight in pairs)
+            self._pulse.note(stepper.record.skipped, not stepped or overflowed)

@@ -1,0 +1,58 @@
+"""Run the real command, and plain Python to compare it with."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+GRADWHY = [sys.executable, "-m", "gradwhy"]
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
+
+# No torch optimizer, because building one imports the compiler, which doubles a test's time.
+TRAINING = """\
+import torch
+torch.manual_seed(0)
+net = torch.nn.Linear(4, 1)
+x = torch.randn(16, 4)
+def step(fault=False):
+    out = net(x)
+    loss = ((out.sign() if fault else out) - 3).square().mean()
+    net.zero_grad()
+    loss.backward()
+    with torch.no_grad():
+        for p in net.parameters():
+            p -= 1e-4 * p.grad
+"""
+
+
+def write(folder, source, name="train.py", training=True):
+    (folder / name).write_text((TRAINING if training else "") + textwrap.dedent(source))
+
+
+def call(command, folder, env=None, **options):
+    environment = {**ENVIRONMENT, **(env or {})}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120, **options)
+
+
+def gradwhy(folder, *arguments, **options):
+    return call([*GRADWHY, *arguments], folder, **options)
+
+
+def python(folder, *arguments, **options):
+    return call([sys.executable, *arguments], folder, **options)
+
+
+def start(folder, *arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
+    return subprocess.Popen(
+        [*GRADWHY, *arguments],
+        cwd=folder,
+        text=True,
+        start_new_session=True,
+        **{"env": ENVIRONMENT, **pipes, **options},
+    )
+
+
+def report(folder, name="report.json"):
+    return json.loads((folder / name).read_text())

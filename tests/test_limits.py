@@ -1,0 +1,94 @@
+"""Runs that are cut short, faults on steps that were not traced, and evidence that must not grow."""
+
+from pathlib import Path
+
+import pytest
+from harness import answer, check_faulty, check_healthy, run_case, run_source
+
+from gradwhy import store
+
+CASES = Path(__file__).with_name("cases")
+LOOP = """
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+for step in range({steps}):
+    x = torch.randn(16, 4)
+    out = net(x)
+    late = step >= {start}
+    loss = F.mse_loss(out, x[:, :1])
+    {fault}
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+"""
+
+
+def late(fault, steps=900, start=777, **options):
+    return run_source(LOOP.format(fault=fault, steps=steps, start=start), **options)
+
+
+def test_a_late_nan_in_forward_is_found_without_a_trace():
+    outcome = late("loss = loss - 0.01 * torch.log((out.square() + 1) * (1 - late)).mean() + out.exp().mean()")
+    check_faulty(outcome, ["non-finite"], ["torch.log"])
+    assert (outcome.alarms[0].site.text[:9], outcome.alarms[0].since) == ("torch.log", 777)
+
+
+def test_a_late_nan_in_backward_is_named_as_likely_and_confirmed_by_a_rerun():
+    fault = "loss = loss + (out.square() * (1 - late)).sqrt().mean()"
+    guessed, traced = late(fault), late(fault, trace_from=777)
+    for outcome in (guessed, traced):
+        check_faulty(outcome, ["non-finite"], ["sqrt"])
+    assert "--trace-from 777" in guessed.alarms[0].notes[0]
+    assert not traced.alarms[0].notes
+
+
+def test_a_late_crash_says_how_to_find_its_line():
+    fault = "loss = loss.detach() if late else loss"
+    assert "--trace-from 777" in late(fault).alarms[0].fix
+    check_faulty(late(fault, trace_from=777), ["graph-cut"], ["loss.detach()"])
+
+
+def test_a_late_inert_term_is_found():
+    outcome = late("loss = loss + (0.1 * net[0].weight.norm().item() if late else 0)", steps=2500, start=1500)
+    check_faulty(outcome, ["inert-loss-term"], [".item()"])
+
+
+def test_a_term_that_is_inert_only_during_warm_up_is_no_fault():
+    check_healthy(late("loss = loss + (out if late else out.detach()).abs().mean()", steps=300, start=40))
+
+
+def test_a_fault_in_compiled_code_is_a_symptom_with_no_made_up_line():
+    source = LOOP.format(fault="", steps=12, start=0).replace(
+        "out = net(x)", "out = torch.compile(lambda x: net[2](net[0](x).detach()), backend='aot_eager')(x)"
+    )
+    (finding,) = run_source(source).alarms
+    assert "cause was not seen" in finding.message
+    assert "torch.compile" in finding.notes[0]
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize(
+    "name",
+    ["ok-gan-detach", "ok-lora-zero-init", "ok-warmup-decay", "ok-amp-fp16-scaler", "ok-moe-rare-expert", "ok-wgan-gp"],
+)
+def test_a_healthy_run_that_is_stopped_early_raises_no_alarm(name, steps):
+    outcome = run_case(CASES / name, steps=steps)
+    assert (outcome.alarms, outcome.report.steps) == ([], steps)
+
+
+@pytest.mark.parametrize("name", ["seed-sign-loss", "variable-between-stages", "blocks-in-plain-list"])
+def test_a_fault_shows_within_three_steps(name):
+    expected = answer(CASES / name)
+    check_faulty(run_case(CASES / name, steps=3), expected["codes"], expected["at"], expected["stuck"])
+
+
+@pytest.mark.parametrize(
+    "churn",
+    [
+        "loss = loss + nn.Linear(1, 1)(out).mean()",
+        "twin = copy.deepcopy(net); sgd = torch.optim.SGD(twin.parameters()); twin(x).sum().backward(); sgd.step()",
+    ],
+)
+def test_evidence_does_not_grow_with_the_run(churn):
+    short, long = (len(store.encode(late(churn, steps=steps).evidence)) for steps in (100, 400))
+    assert long < 1.3 * short
