@@ -20,6 +20,7 @@ def test_answer(case):
     check(case, run_case(case))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", FAULTY, ids=lambda case: case.name)
 def test_fixed_twin_raises_no_alarm(case):
     check_healthy(run_case(case, fixed=True), answer(case).get("idle", ()))

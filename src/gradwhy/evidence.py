@@ -152,6 +152,8 @@ class Parameter(Struct, omit_defaults=True):
 
     fed: int = 0  # updates looked at that had a gradient and a rate
     moved: int = 0  # those that changed the value
+    moved_time: int = 0
+    reloads: int = 0  # of a saved state, since training began
     largest_move: float = 0.0  # in one update, relative to the largest element
     moved_share: float = 0.0  # of the elements that had a gradient
     still: Streak = field(default_factory=Streak)  # got a gradient and kept its value
@@ -229,7 +231,7 @@ class Alias(Struct, omit_defaults=True):
     """A kept tensor or array that shares a parameter's memory, and what showed that it was taken for a copy."""
 
     site: Site | None
-    use: Literal["compared", "loaded", "saved", "piled", "averaged", "followed"]
+    use: Literal["compared", "loaded", "saved", "piled", "averaged", "followed", "shallow"]
     used_at: Site | None
     parameters: list[int] = []
 

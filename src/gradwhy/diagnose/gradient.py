@@ -125,7 +125,7 @@ def accumulating(case: Case) -> Iterator[Finding]:
     def mostly(p: Parameter) -> bool:
         return p.carried.holds or p.carried.hits >= max(0.7 * p.carried.looks, 2)
 
-    carrying = [p for p in case.open() if mostly(p) and not _misbuilt(case, p)]
+    carrying = [p for p in case.open() if mostly(p) and _step_site(case, p) and not _misbuilt(case, p)]
     for site, found in grouped(carrying, lambda p: _step_site(case, p)).items():
         holders = case.holders(found[0])
         clear = f"call `{holders[-1].name}.zero_grad()`" if holders else "set each `.grad` to `None`"
@@ -153,11 +153,10 @@ def clipping(case: Case) -> Iterator[Finding]:
 
 
 def vanishing(case: Case) -> Iterator[Finding]:
-    faint = [
-        p for p in case.open() if case.should_learn(p) and 0 < p.relative_gradient < VANISHED and p.fed + p.still.hits
-    ]
+    faint = [p for p in case.open() if case.should_learn(p) and p.relative_gradient and p.fed + p.still.hits]
+    faint = [p for p in faint if p.relative_gradient < VANISHED or p.gradient < BELOW_EPSILON]
     faint = [p for p in faint if not status.is_redundant(p)]
-    still = [p for p in faint if p.largest_move < BARELY_MOVES or p.gradient < BELOW_EPSILON]
+    still = [p for p in faint if p.largest_move < BARELY_MOVES or _only_decays(case, p)]
     if not any(len(p.shape) > 1 for p in still):
         case.explained.update(p.id for p in still)  # a shift or scale that the next layer takes out again
         return
@@ -169,15 +168,22 @@ def vanishing(case: Case) -> Iterator[Finding]:
     found += [p for p in case.open() if p.model in models and _fades_too(case, p, blocker) and p not in found]
     yield case.finding(
         "vanishing-gradient",
-        "warning" if case.too_early or deepest.relative_gradient > 1e-7 else "error",
+        "warning" if case.too_early or deepest.gradient > BELOW_EPSILON else "error",
         sorted(found, key=lambda p: p.id),
         blocker.site if blocker and blocker.site else deepest.backward,
         f"the gradient fades to {deepest.gradient:.0e} on its way back, so {case.share(found)} can hardly move",
-        "add residual connections or normalisation, and prefer ReLU or GELU to sigmoid and tanh in a deep stack",
+        "add up logarithms, as `log_softmax` gives them, instead of multiplying small numbers"
+        if blocker and blocker.op in ("prod", "cumprod", "exp", "mul")
+        else "add residual connections or normalisation, and prefer ReLU or GELU to sigmoid and tanh in a deep stack",
         label=f"{wording.op(blocker.op)} shrinks it most" if blocker and blocker.site else "",
-        notes=[f"that is {deepest.relative_gradient:.0e} of the largest gradient in the model"],
+        notes=[f"the largest gradient in the model is {max(p.gradient for p in case.parameters):.0e}"],
         sure=False,
     )
+
+
+def _only_decays(case: Case, p: Parameter) -> bool:
+    groups = [group for holder in case.holders(p) for group in holder.groups if p.id in group.parameters]
+    return p.gradient < BELOW_EPSILON and any(group.decays for group in groups)
 
 
 def _fades_too(case: Case, p: Parameter, blocker: Blocker | None) -> bool:
@@ -191,6 +197,8 @@ def zero(case: Case) -> Iterator[Finding]:
     pairs, unexplained, stalled = [], [], []
     for p in case.open():
         if not (case.should_learn(p) and case.holds(p.zero)) or status.is_redundant(p) or p.dry.holds:
+            continue
+        if p.cancels.hits and p.cancels.until >= p.zero.since:
             continue
         blocker = case.blocker(p, ("zero",), p.zero.since)
         if not p.zero.always and not (blocker and blocker.flat) and _settled(case, p, blocker):
@@ -228,7 +236,7 @@ def zero(case: Case) -> Iterator[Finding]:
 def _settled(case: Case, p: Parameter, blocker: Blocker | None) -> bool:
     """It learned, and then its hinge was met, its loss reached 0, or a learned scalar came to rest at its bound."""
     at_bound = blocker is not None and blocker.op.startswith(_BOUNDS) and set(p.shape) <= {1}
-    return p.satisfied or case.evidence.loss_converged or at_bound or (blocker is None and p.cancels.count > 0)
+    return p.satisfied or case.evidence.loss_converged or at_bound
 
 
 def _zero_start(case: Case, stalled: list[tuple[Parameter, Blocker]]) -> Iterator[Finding]:

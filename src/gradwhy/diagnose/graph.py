@@ -14,6 +14,7 @@ _ALIAS_USES = {
     "loaded": "so loading it restores nothing",
     "saved": "so the file gets the latest weights, not the ones that were kept",
     "piled": "so every entry of the history is the same",
+    "shallow": "so it is never behind them",
     "followed": "so it is never behind them",
     "averaged": "so averaging into it writes to the live weights",
 }
@@ -83,30 +84,29 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
     trainable = [p for p in sources if p.trainable and (case.holders(p) or not case.evidence.optimizers)]
     pairs = [(p, blocker) for p in trainable if (blocker := case.blocker(p, _GAPS, case.evidence.time))]
     everything = [p for p in case.open() if p.trainable and (case.holders(p) or p.moved)]
-    if pairs:
-        findings = [blocked_finding(case, b, found, "error", crash.step, [note]) for b, found in by_blocker(pairs)]
+    frozen = [p for p in sources or case.open() if not p.trainable]
+    idle = [p for p in frozen if any(not any(q.trainable for q in case.held_by(o)) for o in case.holders(p))]
+    if (idle and crash.disabled_at is None) or (frozen and not (trainable if sources else everything)):
+        found = idle or frozen
+        message = "everything that this loss should train is frozen"
+        fix = f"call `{case.module_of(found)[0]}.requires_grad_(True)` before the forward pass that should train it"
+        finding = case.finding("frozen", "error", found, found[-1].frozen_at, message, fix, notes=[note])
+        yield _with_attempt(finding, found)
+    elif pairs:
+        yield from (blocked_finding(case, b, found, "error", crash.step, [note]) for b, found in by_blocker(pairs))
     elif crash.disabled_at is not None:
         blocker = Blocker("disabled", "no_grad", crash.disabled_at)
-        findings = [blocked_finding(case, blocker, everything, "error", crash.step, [note])]
-    elif (frozen := [p for p in sources or case.open() if not p.trainable]) and not (
-        trainable if sources else everything
-    ):
-        message = "every parameter that the loss depends on is frozen"
-        fix = "call `requires_grad_(True)` on the part that should train"
-        findings = [case.finding("frozen", "error", frozen, frozen[-1].frozen_at, message, fix, notes=[note])]
-        yield from (_with_attempt(case, finding, frozen) for finding in findings)
-        return
+        yield blocked_finding(case, blocker, everything, "error", crash.step, [note])
     else:
         unseen = not crash.traced or case.evidence.blind_spots or case.evidence.failures
         message = "the loss has no graph, and the cause was not seen" if unseen else "no parameter leads to the loss"
         rerun = f"run it again with `--trace-from {crash.step}` to find the line"
         fix = rerun if not crash.traced else "compute the loss from the model's output, with torch ops"
-        findings = [case.finding("graph-cut", "error", everything, crash.site, message, fix, notes=[note])]
-    yield from findings
+        yield case.finding("graph-cut", "error", everything, crash.site, message, fix, notes=[note])
     case.explained.update(p.id for p in case.parameters if not p.moved)  # the run ended before they had their turn
 
 
-def _with_attempt(case: Case, finding: Finding, frozen: list[Parameter]) -> Finding:
+def _with_attempt(finding: Finding, frozen: list[Parameter]) -> Finding:
     attempt = next((p.attempt for p in frozen if p.attempt and p.attempt.value and p.attempt.site), None)
     finding.label = "frozen here"
     if attempt is not None and attempt.site is not None:
@@ -154,6 +154,8 @@ def aliased_snapshots(case: Case) -> Iterator[Finding]:
         text = wording.code(alias.site, "")
         if "state_dict" in text:
             fix = f"keep `copy.deepcopy({text})`"
+        elif alias.use == "shallow":
+            fix = "use `copy.deepcopy`"
         elif alias.use == "followed":
             fix = "copy the values: `old.data.copy_(new.data)`, or `old_model.load_state_dict(model.state_dict())`"
         elif text.endswith((".data", ".detach()")):
@@ -163,7 +165,7 @@ def aliased_snapshots(case: Case) -> Iterator[Finding]:
         if found:
             yield case.finding(
                 "aliased-snapshot",
-                "warning" if alias.use == "saved" else "error",
+                "warning" if alias.use in ("saved", "shallow") else "error",
                 found,
                 alias.site,
                 f"this copy shares its memory with the live weights, {_ALIAS_USES[alias.use]}",

@@ -16,6 +16,8 @@ def _left_out(case: Case, p: Parameter) -> bool:
     """It gets a gradient, no optimizer holds it, and nothing else updates it."""
     if case.holders(p) or not p.trainable or not p.reached or p.input_like or p.updated_at or p.copy_updated_at:
         return False
+    if p.reloads > 1 and not any(q.model == p.model and case.holders(q) for q in case.parameters):
+        return False  # a worker's copy or a snapshot, which lends its gradients and is kept in step by loading
     one_write = p.moved == 1 and p.still.hits >= 10
     return case.holds(p.still) or one_write or (p.zero.always and bool(case.evidence.optimizers) and not p.moved)
 
@@ -130,7 +132,7 @@ def step_missing(case: Case) -> Iterator[Finding]:
             continue
         passes, wasted = max(p.reached for p in found), max(p.discarded for p in found) > 2
         unsure = not wasted and passes < (LONG_ACCUMULATION if case.cut_short else 4)
-        alone = len(evidence.optimizers) == 1
+        alone = not any(other.steps for other in evidence.optimizers if other is not optimizer)
         when = f"stopped stepping after step {optimizer.steps}" if optimizer.steps else "never steps"
         yield case.finding(
             "step-missing",
@@ -186,6 +188,8 @@ def zero_learning_rate(case: Case) -> Iterator[Finding]:
         groups = [group for group in optimizer.groups if _stalled(group)]
         members = [p for group in groups for p in case.open(case.held_by(optimizer, group.parameters))]
         found = [p for p in members if p.trainable and (p.reached or p.gradient)]
+        if found and not groups[0].rate and any(p.moved_time > groups[0].stalled.since for p in found):
+            continue  # it works out its own step size
         if not found:
             continue
         stalled, peak = groups[0].stalled, groups[0].peak_rate

@@ -14,6 +14,8 @@ _CONSTRAINTS = ("clamp", "renorm", "normalize", "relu", "div", "mul", "masked_fi
 
 def overwritten(case: Case) -> Iterator[Finding]:
     def reset(p: Parameter) -> bool:
+        if p.write_op.startswith("clamp") and (p.undone.always or (p.moved <= 1 and p.still.holds)):
+            return p.fed > 10  # pinned from the first step on, which is right for an idle constraint's multiplier
         if p.write_keeps_value and (p.write_op.startswith(_CONSTRAINTS) or p.undone.hits < 0.8 * p.undone.looks):
             return False  # a constraint that holds it at a bound
         return p.undone.holds or p.redrawn.holds
@@ -21,15 +23,15 @@ def overwritten(case: Case) -> Iterator[Finding]:
     for site, found in grouped(filter(reset, case.open()), lambda p: p.written_at).items():
         streak = found[0].undone if found[0].undone.holds else found[0].redrawn
         step = next((holder.step_site for holder in case.holders(found[0])), None)
+        pinned = found[0].write_op.startswith("clamp")
+        fix = "check the bounds: they hold it in one place" if pinned else "write these values once, before the loop"
         yield case.finding(
             "update-overwritten",
-            "error",
+            "note" if pinned else "error",
             found,
             site or step,
             f"every step's update is overwritten, so {case.share(found)} cannot learn",
-            "write these values once, before the loop"
-            if site
-            else "look for a write through numpy or in another thread",
+            fix if site else "look for a write through numpy or in another thread",
             label="this write undoes the step" if site else "the values are back before the next backward",
             related=[(step, "the step that is undone")],
             since=0 if streak.always else streak.since_step,

@@ -85,6 +85,7 @@ def freeze_ineffective(case: Case) -> Iterator[Finding]:
     drifting = [p for p in case.open() if p.coasted_frozen >= 2 and not p.trainable]
     for site, found in grouped(drifting, lambda p: p.frozen_at).items():
         holder = case.holders(found[0])[-1]
+        fix = f"leave them out of `{holder.name}`; or set their `.grad` to `None`, which torch's optimizers skip"
         case.explained.update(p.id for p in found)
         yield case.finding(
             "freeze-ineffective",
@@ -92,9 +93,9 @@ def freeze_ineffective(case: Case) -> Iterator[Finding]:
             found,
             site,
             f"momentum or weight decay goes on moving {case.share(found)} after the freeze",
-            f"set their `.grad` to `None` when you freeze them, or use `{holder.name}.zero_grad(set_to_none=True)`",
+            fix,
             stuck=False,
-            label="frozen here, but `.grad` stays a tensor, so the optimizer does not skip them",
+            label="frozen here, but the optimizer does not skip them",
             related=[(holder.step_site, "moved by this step")],
             since=found[0].frozen_step,
         )

@@ -25,12 +25,12 @@ def _why_nothing(report: Report, processes: list[Evidence]) -> list[str]:
         return ["steps were taken, but no parameter has moved by its gradient yet; a warm-up may need more of them"]
     if report.backwards:
         return ["backward ran, but no weight was updated: the run may have ended before its first step"]
-    if processes:
+    if any(evidence.optimizers for evidence in processes):
         return ["an optimizer was built, but backward never ran: the loop may be empty, or the run ended before it"]
     return [
         "no backward pass and no optimizer was seen. The usual reasons:",
         "the script ended before training, or only evaluates",
         "the training function is defined and never called",
-        "it trains without PyTorch's autograd",
+        "it trains without `backward`, `autograd.grad` or `torch.func.grad`",
         "it trains in a Python that has no gradwhy, or that is started with -I, -E or -S",
     ]

@@ -22,9 +22,12 @@ _SPELLINGS = {
     "__index__": "using a tensor as an index",
     "array": "turning a tensor into a numpy array",
     "Parameter": "`nn.Parameter`",
+    "complex_number": "turning a tensor into a Python number",
+    "copy": "copying a value into a parameter",
+    "register_hook": "a hook",
     "mul": "a multiplication",
 }
-_EXITS = ("item", "tolist", "numpy", "array", "__float__", "__int__")
+_EXITS = ("item", "tolist", "numpy", "array", "__float__", "__int__", "complex_number")
 
 
 def plural(count: int, noun: str, many: str = "") -> str:
@@ -34,6 +37,8 @@ def plural(count: int, noun: str, many: str = "") -> str:
 def op(name: str) -> str:
     if name in _COMPARISONS:
         return "a comparison"
+    if name.startswith("script."):
+        return f"something inside `{name.removeprefix('script.')}`"
     if name in _INTEGERS:
         return "a cast to integers"
     return _SPELLINGS.get(name) or (f"`{name}`" if name else "an op")
@@ -104,10 +109,13 @@ def fix(blocker: Blocker) -> str:
         return _revive(blocker, x)
     if name in ("data", "detach", "Variable"):
         return f"use `{x}` itself" + (f", not `{code(blocker.site, '')}`" if x != "x" else f", without {op(name)}")
+    if name.startswith("script."):
+        return "run it again with PYTORCH_JIT=0 set, to find the line inside this function"
     if name in _EXITS:
         return f"keep `{x}` a tensor and go on with torch ops; convert only a value that is printed or logged"
     return {
         "Parameter": f"use `{x}` as it is: a computed weight must stay a plain tensor, for `F.linear` and the like",
+        "copy": "run the layer with the computed weights through `torch.func.functional_call`, or `F.linear`",
         "autograd.grad": "pass `create_graph=True`",
         "grad": "take the gradient with `torch.autograd.grad(..., create_graph=True)`",
         "tensor": "build it with `torch.stack` or `torch.cat`, which keep the graph, or use the tensor as it is",
@@ -152,6 +160,8 @@ def _revive(blocker: Blocker, x: str) -> str:
         return "over one element a softmax is always 1: check `dim`, or use `sigmoid` for a single output"
     if name in ("sigmoid", "tanh"):
         return "its input is so large that it saturates: normalise the input, or start with smaller weights"
+    if name == "register_hook":
+        return "check what this hook returns: that replaces the gradient"
     if name in ("mul", "div"):
         return "the other factor is zero: check the weight or mask that is multiplied in here"
     if name in ("normal", "bernoulli"):

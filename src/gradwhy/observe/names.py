@@ -1,5 +1,6 @@
 """The names that the user's own variables give to objects."""
 
+import ast
 import inspect
 import re
 import sys
@@ -26,6 +27,18 @@ def find(wanted: set[int]) -> dict[int, str]:
 def assigned_name(site: Site | None) -> str | None:
     match = _ASSIGNMENT.match(site.source) if site else None
     return match[1] if match else None
+
+
+def read_again(old: sites.Where, new: sites.Where) -> bool:
+    """Whether the variable that one line assigned is read from a later line of the same function on."""
+    for first, second in zip(reversed(old.stack), reversed(new.stack), strict=False):
+        if first != second:
+            before, now = sites.resolve(first), sites.resolve(second)
+            name = assigned_name(before)
+            uses = [node for node in sites.syntax(now.file) if isinstance(node, ast.Name) and node.id == name]
+            later = min((node for node in uses if node.lineno >= now.line), key=lambda node: node.lineno, default=None)
+            return first[0] is second[0] and later is not None and isinstance(later.ctx, ast.Load)
+    return False
 
 
 def variables() -> Iterator[tuple[str, object]]:

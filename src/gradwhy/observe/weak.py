@@ -39,6 +39,15 @@ class WeakIdMap(Generic[V]):
         reference = self._entries.pop(id(key), None)
         return None if reference is None else reference.value
 
+    def at(self, key_id: int) -> Any:
+        """The key that has this id, if it is still alive."""
+        reference = self._entries.get(key_id)
+        return None if reference is None else reference()
+
+    def forget(self, key_id: int, value: V) -> None:
+        if key_id in self._entries and self._entries[key_id].value is value:
+            del self._entries[key_id]
+
     def items(self) -> list[tuple[Any, V]]:
         pairs = [(reference(), reference.value) for reference in list(self._entries.values())]
         return [(key, value) for key, value in pairs if key is not None]

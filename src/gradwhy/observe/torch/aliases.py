@@ -1,10 +1,10 @@
 """Tensors and arrays that share a parameter's memory, and the signs that one was mistaken for a copy."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from gradwhy.evidence import Alias, Evidence, Site
 from gradwhy.observe import names, sites
@@ -16,7 +16,7 @@ from gradwhy.observe.weak import WeakIdMap
 PILE = 3  # a variable that is assigned in a loop holds two for a moment
 MAX_ALIASES = 20_000
 
-Use = Literal["compared", "loaded", "saved", "piled", "averaged"]
+Use = Literal["compared", "loaded", "saved", "piled", "averaged", "shallow"]
 
 
 class _Share(NamedTuple):
@@ -32,6 +32,8 @@ class Aliases:
         self._registry = registry
         self.shares: WeakIdMap[_Share] = WeakIdMap()
         self._working_lines: set[tuple[int, int]] = set()  # their aliases are written through, so are meant to be live
+        self._shallow: WeakIdMap[list[_Share]] = WeakIdMap()
+        self._arrays_checked: set[Hashable] = set()
         self._seen_twice: set[tuple[int, int]] = set()
 
     def _age(self, weight: Weight) -> int:
@@ -56,9 +58,28 @@ class Aliases:
         elif probes.address(result) != probes.address(source):
             return
         if share is not None:
+            if isinstance(result, np.ndarray):
+                self._meets_in_numpy(share)
             self.shares[result] = share
         elif not (isinstance(result, Tensor) and result.grad_fn is not None and not _whole(result, source)):
             self.taken(source, result, sites.here())
+
+    def _meets_in_numpy(self, new: _Share) -> None:
+        """What numpy does cannot be seen. An old array that the next lines read again is as good as compared."""
+        if new.where.path in self._arrays_checked or not new.weight.record.moved:
+            return
+        for alias, old in self.shares.items():
+            if isinstance(alias, np.ndarray) and old.weight is new.weight and self._is_old(old):
+                self._arrays_checked.add(new.where.path)
+                if old.where.key not in self._working_lines and names.read_again(old.where, new.where):
+                    self._report(old, "compared")
+
+    def copied(self, module: nn.Module, parameters: list[Tensor]) -> None:
+        """`copy.copy` of a module shares its parameters."""
+        where = sites.here()
+        if where.library is None:
+            weights = [self._registry.add(tensor) for tensor in parameters]
+            self._shallow[module] = [_Share(weight, where, self._age(weight), 0) for weight in weights]
 
     def given(self, tensor: Tensor, value: Any) -> None:
         """`old.data = new.data` and `nn.Parameter(new.data)` make one parameter an alias of another."""
@@ -126,8 +147,8 @@ class Aliases:
 
     def _shares(self, share: _Share) -> bool:
         """`p.data = new` leaves an alias behind as a true copy."""
-        pairs = self._registry.weights.items()
-        return any(weight is share.weight and probes.address(tensor) == share.address for tensor, weight in pairs)
+        tensor = self._registry.weights.at(share.weight.key)
+        return tensor is not None and probes.address(tensor) == share.address
 
     def count_piles(self) -> bool:
         """Report lines whose aliases from many steps are all alive. Returns whether any alias has outlived a step."""
@@ -135,6 +156,9 @@ class Aliases:
         for alias, share in self.shares.items():
             if share.where.key not in self._working_lines and getattr(alias, "grad_fn", None) is None:
                 piles.setdefault((share.weight, share.where.key, share.address), {})[share.age] = share
+        for _, shares in self._shallow.items():
+            for share in filter(self._is_old, shares):
+                self._report(share, "shallow")
         for pile in piles.values():
             if len(pile) >= PILE and self._is_old(pile[min(pile)]):
                 self._report(pile[min(pile)], "piled")
@@ -146,7 +170,7 @@ class Aliases:
     def _add(self, site: Site | None, use: Use, weight: Weight) -> None:
         alias = next((alias for alias in self._evidence.aliases if alias.site == site), None)
         if alias is None:
-            alias = Alias(site, use, None if use == "piled" else sites.here().site())
+            alias = Alias(site, use, None if use in ("piled", "shallow") else sites.here().site())
             self._evidence.aliases.append(alias)
         if weight.record.id not in alias.parameters and len(alias.parameters) < MAX_ALIASES:
             alias.parameters.append(weight.record.id)

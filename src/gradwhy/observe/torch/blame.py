@@ -131,13 +131,18 @@ class Blame:
         loose = [op for op in lineage.recent if op.joined & ~loss.reads]
         if not loose:
             return
-        useful = {id(code) for op in ancestry([loss], self._evidence.time) if op.where for code, _ in op.where.stack}
+        useful = {step for op in ancestry([loss], self._evidence.time) if op.where for step in op.where.path}
+        functions = {code for code, _ in useful}
         lines: dict[Weight, dict[int, Site]] = {}
         for op in loose:
-            position = next((at for at in op.where.stack if id(at[0]) in useful), None) if op.where else None
-            for weight in lineage.weights_in(op.joined & ~loss.reads) if position else ():
-                if not weight.record.reaches_loss and position:
-                    site = sites.resolve(position)
+            if op.where is None or not op.where.stack:
+                continue
+            # The innermost function that also does useful work; or, below a call that does, the hook that it ran.
+            path = op.where.path
+            depth = next((depth for depth, step in enumerate(path) if step[0] in functions), 0)
+            site = sites.resolve(op.where.stack[max(depth - (path[depth] in useful), 0)])
+            for weight in lineage.weights_in(op.joined & ~loss.reads):
+                if not weight.record.reaches_loss:
                     lines.setdefault(weight, {})[site.line] = site
         for weight, found in lines.items():
             last = next(reversed(found.values()))

@@ -43,7 +43,7 @@ class Events:
             # A module's own flag may well be one that its own code acts on.
             if where.library is None and not _sets_own_flag(module):
                 attempt = Attempt(name, value, "module", where.site())
-                for tensor in _parameters_below(module):
+                for tensor in parameters_below(module):
                     self._registry.add(tensor).record.attempt = attempt
 
     def parameter_attribute_set(self, tensor: Tensor, name: str, value: object) -> None:
@@ -63,6 +63,10 @@ class Events:
             record.attempt = None  # it has now been done properly
         if weight.listed:
             self._registry.publish(tensor, weight)
+
+    def loading(self, module: nn.Module) -> None:
+        for tensor in parameters_below(module) if self._evidence.time else ():
+            self._registry.add(tensor).record.reloads += 1
 
     def gradients_disabled(self) -> None:
         """Called just before they go from on to off."""
@@ -127,7 +131,7 @@ def _sets_own_flag(module: nn.Module) -> bool:
     return any(code.co_qualname.startswith(f"{kind.__qualname__}.") for kind in type(module).__mro__)
 
 
-def _parameters_below(module: nn.Module) -> Iterable[Tensor]:
+def parameters_below(module: nn.Module) -> Iterable[Tensor]:
     waiting, seen = [module], {id(module)}
     while waiting:
         current = waiting.pop()

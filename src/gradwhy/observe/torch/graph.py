@@ -17,6 +17,7 @@ from gradwhy.observe.torch.registry import Registry, Weight
 MAX_NODES = 50_000
 CANCELLED = 1e-3  # of the largest part; rounding noise is far below it, and a real sum far above
 FAINT = 1e-4  # of the largest gradient in the same backward
+TINY = 1e-10
 _BIAS_INPUTS = {
     "AddmmBackward0": 0,
     "ConvolutionBackward0": 2,
@@ -73,7 +74,6 @@ class BackwardTrace:
             for node, weight in self._leaves.items()
             if self._incoming[node] and (wanted is None or weight in wanted)
         }
-        peak = max(sizes.values(), default=0.0)
         killers = self._killers() if 0.0 in sizes.values() else {}
         for node, size in sizes.items():
             weight = self._leaves[node]
@@ -86,14 +86,18 @@ class BackwardTrace:
                 weight.block(self._zero_blocker(killer, weight), evidence.time)
                 weight.record.cancels.note(False, evidence.time, evidence.steps)
                 continue
+            if weight.gradient == 0 and size and weight.hooked_where is not None:
+                weight.block(Blocker("zero", "register_hook", weight.hooked_where.site(), arrives=size), evidence.time)
+                continue
             parts = [
                 self._arrives[edge[0]] if self._sums(edge) else self._sends.get(edge, 0.0)
                 for edge in self._incoming[node]
             ]
-            total = size if weight.gradient is None or weight.pending > 1 else min(size, weight.gradient)
+            summed = weight.gradient is not None and weight.pending <= 1 and len(parts) > 1
+            total = min(size, weight.gradient or 0.0) if summed else size
             cancels = total <= CANCELLED * max(parts)
             weight.record.cancels.note(cancels, evidence.time, evidence.steps)
-            if not cancels and size < FAINT * peak and weight.record.relative_gradient < FAINT:
+            if not cancels and (weight.record.relative_gradient < FAINT or weight.record.gradient < TINY):
                 weight.block(self._shrinker(node), evidence.time)
 
     def _sums(self, edge: Edge) -> bool:

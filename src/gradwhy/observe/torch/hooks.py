@@ -1,7 +1,9 @@
 """Every place at which gradwhy attaches itself to torch. All of it can be undone."""
 
+import copy
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -13,16 +15,19 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from gradwhy.observe import sites, tracebacks
-from gradwhy.observe.torch import mode, private
-from gradwhy.observe.torch.events import resembles_freeze
+from gradwhy.observe import names, sites, tracebacks
+from gradwhy.observe.torch import mode, ops, private
+from gradwhy.observe.torch.events import parameters_below, resembles_freeze
 from gradwhy.observe.torch.observer import Backward, Observer
+from gradwhy.observe.torch.registry import Weight
 from gradwhy.observe.torch.tracer import tensors_in
 
 
 def install(observer: Observer) -> None:
     for attach in (
         _backward,
+        _functional_gradients,
+        _scripted_functions,
         _optimizers,
         _clearing,
         _clipping,
@@ -71,6 +76,47 @@ def _backward(observer: Observer) -> None:
 
     private.never_compile(grad_of_listed_inputs, callees=False)
     observer.guard.patches.set(torch.autograd, "grad", grad_of_listed_inputs)
+
+
+def _functional_gradients(observer: Observer) -> None:
+    """`torch.func.grad` of a dict of weights, which the loop may replace at every step, counts as a backward."""
+    registry = observer.registry
+    by_position: dict[tuple[object, ...], Weight] = {}
+
+    def before(_: object, position: object, __: object, args: tuple[Any, ...], ___: object) -> Backward | None:
+        given = args[position] if type(position) is int and position < len(args) else None
+        named = names.items("", given)
+        if not named or not all(isinstance(tensor, Tensor) and tensor.is_leaf for _, tensor in named):
+            return None  # a lone tensor is an input, and a computed one belongs to an inner loop
+        tensors, path = tensors_in(tensor for _, tensor in named), sites.here().path
+        if any(observer.aliases.owner(tensor) for tensor in tensors) or observer.evidence.optimizers:
+            return None  # they stand for a module's parameters, which are seen when they step
+        for (name, _), tensor in zip(named, tensors, strict=True):
+            if (known := by_position.get((path, name))) is not None and registry.weights.get(tensor) is None:
+                registry.succeed(known, tensor)
+            weight = by_position[path, name] = registry.add(tensor)
+            weight.functional = True
+        return observer.before_backward([], tensors, returns=True)
+
+    def after(backward: Backward, result: Any, error: BaseException | None) -> None:
+        observer.after_backward(backward, result and result[0], error)
+
+    observer.guard.wrap(*private.functional_gradient(), before, after)
+
+
+def _scripted_functions(observer: Observer) -> None:
+    """A TorchScript function counts as one op."""
+
+    def before(function: Any, *args: Any, **kwargs: Any) -> object:
+        spec = ops.Spec(None)
+        spec.name = f"script.{function.name}"
+        return observer.tracer.before(spec, args, kwargs, None) if observer.tracing else None
+
+    def after(calls: Any, result: Any, error: BaseException | None) -> None:
+        if error is None:
+            observer.tracer.after(calls, result)
+
+    observer.guard.wrap(torch.jit.ScriptFunction, "__call__", before, after)
 
 
 def _optimizers(observer: Observer) -> None:
@@ -155,9 +201,19 @@ def _modules(observer: Observer) -> None:
 
     def loading(*args: Any, **kwargs: Any) -> None:
         observer.aliases.handed_over(_argument(args, kwargs, 1, "state_dict"), "loaded")
+        events.loading(args[0])
+
+    def restored(args: tuple[Any, ...], *_: object) -> None:
+        """A copy, or one that was unpickled."""
+        registry.add_module(args[0])
+        outside = itertools.takewhile(
+            lambda frame: sites.kind_of(frame.f_code.co_filename) != sites.USER, sites.frames()
+        )
+        if any(frame.f_code is copy.copy.__code__ for frame in outside):
+            observer.aliases.copied(args[0], list(parameters_below(args[0])))
 
     guard.wrap(nn.Module, "__init__", built)
-    guard.wrap(nn.Module, "__setstate__", built)  # a copy, or one that was unpickled
+    guard.wrap(nn.Module, "__setstate__", after=restored)
     guard.wrap(nn.Module, "add_module", added)
     guard.wrap(nn.Module, "load_state_dict", loading)
 

@@ -127,7 +127,7 @@ class Lineage:
     def _set_leaf(self, tensor: Tensor | None, weight: Weight, where: Where, parents: list[Op]) -> Op:
         previous = self._leaves.get(weight)
         op = self._leaves[weight] = self.new("parameter", where, parents)
-        op.cut(Gap("cut", "data"))
+        op.cut(Gap("cut", "copy"))
         bit = self.bit(weight)
         op.weight, op.reads, op.raw, op.gradient_of = weight, op.reads | bit, bit, 0
         op.layered = op.blind = False
@@ -192,8 +192,8 @@ class Lineage:
                 found = self._guess(None, 2, arrays=isinstance(value, np.ndarray))
         elif self._exits and name in ops.ARITHMETIC:
             value = args[-1] if args else None
-            if isinstance(value, float | np.floating) and self._is_fresh(value):
-                found = self._guess(float(value), 1, arrays=False)
+            if isinstance(value, float | complex | np.floating) and self._is_fresh(value):
+                found = self._guess(float(value.real + value.imag), 1, arrays=False)
         return [found] if found else []
 
     def _is_fresh(self, value: Any) -> bool:

@@ -103,6 +103,8 @@ class NonFinite:
             inputs = [value for key, value in saved.items() if isinstance(value, Tensor) and "result" not in key]
             if any(math.isnan(probes.total(value) or 0.0) for value in inputs):
                 return Origin("input", name, site, 0, exact=False)
+            if isinstance(result := saved.get("result"), Tensor) and math.isnan(probes.total(result) or 0.0):
+                return Origin("forward", name, site, 0, exact=node.name() in ops.HAZARDS)
             test = ops.HAZARDS.get(node.name())
             if test is not None and saved and all(value is not None for value in saved.values()) and test(saved).any():
                 return Origin("forward", name, site, 0)

@@ -12,7 +12,7 @@ def _names(text: str) -> frozenset[str]:
 METADATA = _names(
     """shape size dim ndim ndimension numel nelement dtype device layout requires_grad grad_fn is_leaf is_cuda is_cpu
     is_meta is_mps is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride storage_offset
-    data_ptr element_size untyped_storage storage names len hash repr format bool reduce_ex register_hook retain_grad
+    data_ptr element_size untyped_storage storage names len hash repr format bool reduce_ex retain_grad
     register_post_accumulate_grad_hook retains_grad get_device _version _base _set_grad_enabled _record_function_exit
     _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward"""
 )
@@ -24,7 +24,7 @@ SHAPE_ONLY = _names(
 FIRST_ONLY = _names("type_as view_as expand_as reshape_as to")
 UNINITIALISED = _names("empty empty_like new_empty empty_strided new resize")
 
-EXITS = _names("item tolist numpy array __float__ __int__ __index__ dlpack")
+EXITS = _names("item tolist numpy array __float__ __int__ __index__ complex_number dlpack")
 CONSTRUCTORS = _names("tensor as_tensor asarray new_tensor scalar_tensor full")
 CUTS = _names("detach data deepcopy") | CONSTRUCTORS
 FLAT = _names("sign sgn round floor ceil trunc fix floor_divide floordiv")
@@ -88,6 +88,7 @@ _SYNONYMS = {
     "clip": "clamp",
     "float": "__float__",
     "int": "__int__",
+    "complex": "complex_number",
     "index": "__index__",
 }
 _OPERATORS = _names("add sub mul div truediv floordiv pow matmul mod and or xor")
@@ -115,6 +116,8 @@ class Spec:
         else:
             self.writes = name.endswith("_")
             name = name.removesuffix("_")
-            name = name if name in ("float", "int", "index") else _SYNONYMS.get(name, name)  # casts, not exits
+            name = (
+                name if name in ("float", "int", "index", "complex") else _SYNONYMS.get(name, name)
+            )  # casts, not exits
         self.name = name
         self.ignored = name in METADATA and not (name == "requires_grad" and self.writes)

@@ -128,5 +128,10 @@ def script_as(function: Callable[..., Any], operator: str) -> None:
     torch.jit._builtins._register_builtin(function, operator)
 
 
+def functional_gradient() -> tuple[ModuleType, str]:
+    """Where `torch.func.grad` and `grad_and_value` both end: (func, argnums, has_aux, args, kwargs)."""
+    return torch._functorch.eager_transforms, "grad_and_value_impl"
+
+
 def variable_metaclass() -> type:
     return type(torch.autograd.Variable)

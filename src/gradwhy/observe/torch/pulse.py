@@ -69,7 +69,7 @@ class Pulse:
         """With no optimizer to count steps, one small weight is read at every backward."""
         if self._canary is None or self.step_time == self._evidence.time:
             return False
-        tensor = next((tensor for tensor, weight in self._registry.weights.items() if weight is self._canary), None)
+        tensor = self._registry.weights.at(self._canary.key)
         old, self._canary_value = self._canary_value, None if tensor is None else probes.fingerprint(tensor)
         return old is not None and self._canary_value is not None and not self._canary_value.same(old)
 
@@ -92,6 +92,8 @@ class Pulse:
                     self.note(record.redrawn, redrawn)
             elif not now.same(stepped) and not fed:
                 record.written += 1
+            elif fed and not (weight.step_moved or now.same(old) or now.same(stepped)):
+                self._fed(weight, now.move_from(old) or 1.0, changed=True)  # the step's result is written later
             return False
         if now.same(old):
             if fed and not (weight.held and weight.stepped_time > weight.reached_time - 1):
@@ -224,12 +226,14 @@ class Pulse:
         record = weight.record
         record.fed += 1
         record.moved += changed
+        record.moved_time = self._evidence.time if changed else record.moved_time
         record.largest_move = max(record.largest_move, move)
         self.note(record.still, not changed)
 
     def mark_step_start(self, pairs: list[Pair], closure: bool) -> None:
         for tensor, weight in pairs:
             unchanged = weight.mark_time == self._evidence.time - 1 and weight.after_step is None and not closure
+            unchanged &= tensor.requires_grad  # other code may have written to a frozen one, as to an EMA copy
             weight.before_step = weight.mark if unchanged else probes.fingerprint(tensor)
 
     def account_step(self, pairs: list[Pair], last_step: int) -> bool:
@@ -271,8 +275,8 @@ class Pulse:
             if size:
                 self._consume(weight, size)
 
-    def settle_step(self, pairs: list[Pair], rates: list[float | None]) -> None:
-        """What a step did to the values."""
+    def settle_step(self, pairs: list[Pair], rates: list[float | None], custom: bool) -> None:
+        """What a step did to the values. Torch's own optimizers skip a `.grad` of None; a `custom` one may not."""
         for (tensor, weight), rate in zip(pairs, rates, strict=True):
             record, start = weight.record, weight.before_step or weight.mark
             now = weight.after_step = probes.fingerprint(tensor)
@@ -283,11 +287,11 @@ class Pulse:
             changed = not now.same(start)
             size = weight.step_gradient if tensor.requires_grad and not record.dry.count else 0.0
             if size and math.isfinite(size):
-                if rate != 0:
+                if rate != 0 or changed:
                     weight.step_moved = changed
                     self._fed(weight, _move(tensor, weight, start, now), changed)
                     self.note(record.coasting, False)
-            elif changed and tensor.grad is None:
+            elif changed and tensor.grad is None and not custom:
                 record.written += 1
             elif size == 0:
                 self.note(record.coasting, changed)

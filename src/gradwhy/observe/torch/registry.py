@@ -23,12 +23,15 @@ class Weight:
     def __init__(self, record: Parameter, where: Where) -> None:
         self.record = record
         self.where = where
+        self.key = 0  # its tensor's id
         self.listed = False
         self.held = False
+        self.functional = False  # differentiated by `torch.func`, which needs no `requires_grad`
         self.in_forward = False
         self.rewrapped = False  # made from a value that had a graph
         self.frozen_where: Where | None = None
         self.gradient_read = False
+        self.hooked_where: Where | None = None
         self.updates = 0
         self.latest_blockers: list[Blocker] = []
 
@@ -91,6 +94,7 @@ class Registry:
             number = self.next_number()
             record = Parameter(number, order=number, declared=isinstance(tensor, nn.Parameter))
             weight = self.weights[tensor] = Weight(record, where or sites.here())
+            weight.key = id(tensor)
             weight.in_forward = any(frame.f_code.co_name == private.CALL_FUNCTION for frame in sites.frames())
             if not tensor.requires_grad:
                 weight.frozen_where = weight.where
@@ -99,12 +103,11 @@ class Registry:
 
     def succeed(self, weight: Weight, tensor: Tensor) -> None:
         """`w = (w - rate * w.grad).detach().requires_grad_()` makes a new tensor of the same weight."""
-        for old, known in self.weights.items():
-            if known is weight:
-                self.weights.pop(old)
+        self.weights.forget(weight.key, weight)
         if weight in self._dead:
             self._dead.remove(weight)
         self.weights[tensor] = weight
+        weight.key = id(tensor)
 
     def publish(self, tensor: Tensor, weight: Weight) -> None:
         """Put a weight into the evidence, or bring its entry up to date."""
@@ -112,7 +115,7 @@ class Registry:
         if not nn.parameter.is_lazy(tensor):
             record.shape = tuple(tensor.shape)
         record.dtype = str(tensor.dtype).removeprefix("torch.")
-        record.trainable = tensor.requires_grad
+        record.trainable = tensor.requires_grad or weight.functional
         if not record.trainable and weight.frozen_where is not None:
             record.frozen_at = weight.frozen_where.site()
         if not weight.listed:
@@ -137,7 +140,6 @@ class Registry:
         self.changed = True
 
     def _died(self, weight: Weight) -> None:
-        weight.mark = weight.after_step = weight.before_step = None
         if weight.listed:
             self._dead.append(weight)
 

@@ -126,7 +126,7 @@ class Stepping:
         if step.outermost:
             self._optimizers.after_step(optimizer, step.stepper)
             if pulse.looking:
-                pulse.settle_step(step.pairs, step.rates)
+                pulse.settle_step(step.pairs, step.rates, custom=not (step.opaque or step.closure))
                 self._clock.non_finite.after_step(step.pairs, step.stepper.record.step_site)
             if self._clock.backward is None:
                 if step.stepper.backwards == 0 or step.stepper.record.unfed.count:

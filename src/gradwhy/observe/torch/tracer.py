@@ -91,6 +91,9 @@ class Tracer:
             self._gradient(call, result)
         elif name == "requires_grad":
             self._requires_grad(call)
+        elif name == "register_hook":
+            if (weight := self._registry.weights.get(tensors[0])) is not None:
+                weight.hooked_where = sites.here()
         elif name in ops.EXITS and tensors:
             if (source := call.sources[0]) is not None:
                 self._lineage.exit(name, tensors[0], source, None)
@@ -111,7 +114,8 @@ class Tracer:
         parents = [source for source in call.sources if source is not None]
         written = call.target is not None
         past = parents[0] if written and parents and call.sources[0] else None
-        if written and not output.requires_grad and (name in ops.OVERWRITES or call.spec.assigns) and past:
+        replaced = name in ops.OVERWRITES or call.spec.assigns
+        if past and replaced and not (output.requires_grad or past.is_gradient_of):
             parents = parents[1:]
         parents += lineage.outside_operands(name, call.args)
         self._note_drawn(call, output)
@@ -241,7 +245,7 @@ class Tracer:
             return True  # the last third of `p.data -= x`
         if any(source.gradient_of for source in sources):
             self._hand_update(weight, sources)
-        elif not self.in_step:
+        elif not self.in_step or call.spec.name.startswith("clamp"):  # in a hook on the step
             self._other_write(call, target, weight, sources)
         return True
 
@@ -259,6 +263,7 @@ class Tracer:
             record.zeroed_at = where.site()
         if name == "data" and not record.reached and target.dtype in (torch.float16, torch.bfloat16):
             record.converted_at = where.site()
+        self._lineage.overwrite(weight, sources, where)
         if not record.reached:
             return
         replaces = name in ops.OVERWRITES or name in ("data", "setitem")
@@ -267,7 +272,6 @@ class Tracer:
         if replaces and record.write_keeps_value:
             record.write_op = sources[0].name
         weight.redrawn |= name in ops.RANDOM and target.shape == record.shape
-        self._lineage.overwrite(weight, sources, where)
 
     def gradients_returned(self, outputs: list[Tensor], inputs: list[Tensor], results: Any) -> None:
         """`autograd.grad` is an op too: without `create_graph` its results are constants."""
