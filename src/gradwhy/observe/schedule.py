@@ -5,13 +5,14 @@ Budgets count steps and ops, never seconds, so that one script always gets one a
 
 from gradwhy.options import Options
 
-DENSE_LOOKS = 16  # every backward is looked at until then
-LONGEST_LOOK_GAP = 50
+DENSE_LOOKS = 12  # every backward is looked at until then
+LONGEST_LOOK_GAP = 64
 LONGEST_TRACE_GAP = 400
 LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
 LONGEST_OPENING = 256
 OPS_BETWEEN_BACKWARDS = 50_000
 OPS_AFTER_WAKING = 10_000
+ELEMENTS_PER_OP = 10_000  # measuring this many costs about as much as tracing one op
 
 
 class Window:
@@ -34,11 +35,14 @@ class Schedule:
         self._options = options
         self._look, self._trace = Window(), Window()
         self._look.extend(0, 0, DENSE_LOOKS, 0)
-        self._trace.extend(0, 0, 3, 2)
         self._opening = True
         self._opening_ops = 0
         self._next_look = self._next_trace = 0
         self._requests = 0
+        self._asked = Window()
+        for window in (self._trace, self._asked):
+            window.extend(0, 0, 3, 2)
+        self.thorough = True  # whether a trace follows backward too; the routine ones only look for inert terms
 
     def request_look(self, time: int, step: int) -> None:
         if not self._look.covers(time, step) and self._grant(time):
@@ -48,6 +52,7 @@ class Schedule:
         granted = self._grant(time)
         if granted:
             self._trace.extend(time, step, 4, 3)
+            self._asked.extend(time, step, 4, 3)
         return granted
 
     def _grant(self, time: int) -> bool:
@@ -62,7 +67,7 @@ class Schedule:
             self._look.extend(time, step, 1, 1)
         if not self._look.covers(time, step):
             return False
-        self._next_look = time + 1 + min(time // 6, LONGEST_LOOK_GAP)
+        self._next_look = time + 1 + min(time // 4, LONGEST_LOOK_GAP)
         return True
 
     def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
@@ -77,5 +82,6 @@ class Schedule:
             self._trace.extend(time, step, 2, 1)
         if not (self._opening or asked or self._trace.covers(time, step)):
             return False
-        self._next_trace = time + 2 + min(time // 2, LONGEST_TRACE_GAP)
+        self.thorough = self._opening or asked or self._asked.covers(time, step)
+        self._next_trace = time + 2 + min(time * 2 // 3, LONGEST_TRACE_GAP)
         return True

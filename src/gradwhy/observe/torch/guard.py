@@ -69,6 +69,7 @@ class Guard:
         original: Callable[..., Any],
         before: Callable[..., Any] | None = None,
         after: Callable[[Any, Any, BaseException | None], object] | None = None,
+        unless: Callable[[], object] | None = None,
     ) -> Callable[..., Any]:
         """`before` gets the call's arguments. If it returns something, `after` gets that, the result and the error."""
 
@@ -76,7 +77,7 @@ class Guard:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
-            token = args if before is None else self.run(before, *args, **kwargs)
+            token = None if unless and unless() else args if before is None else self.run(before, *args, **kwargs)
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
@@ -89,6 +90,8 @@ class Guard:
             return result
 
         private.never_compile(wrapper, callees=False)
+        if unless is not None:
+            private.never_compile(unless, callees=True)
         return wrapper
 
     def wrap(
@@ -97,8 +100,9 @@ class Guard:
         name: str,
         before: Callable[..., Any] | None = None,
         after: Callable[[Any, Any, BaseException | None], object] | None = None,
+        unless: Callable[[], object] | None = None,
     ) -> None:
-        self.patches.set(owner, name, self.around(getattr(owner, name), before, after))
+        self.patches.set(owner, name, self.around(getattr(owner, name), before, after, unless))
 
 
 def _capturing() -> bool:

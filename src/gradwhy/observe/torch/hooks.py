@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -61,7 +62,11 @@ def _backward(observer: Observer) -> None:
         return before
 
     observer.guard.wrap(Tensor, "backward", start("self", 4, returns=False), observer.after_backward)
-    observer.guard.wrap(torch.autograd, "backward", start("tensors", 5, returns=False), observer.after_backward)
+
+    def nested() -> bool:
+        return observer.backward is not None and observer.backward.thread == threading.get_ident()
+
+    observer.guard.wrap(torch.autograd, "backward", start("tensors", 5, returns=False), observer.after_backward, nested)
     grad = observer.guard.around(torch.autograd.grad, start("outputs", 1, returns=True), observer.after_backward)
 
     @functools.wraps(grad)
@@ -323,14 +328,14 @@ def _aliases(observer: Observer) -> None:
 def _grad_mode(observer: Observer) -> None:
     def switching(*args: Any, **kwargs: Any) -> None:
         """`no_grad` comes through here too."""
-        if torch.is_grad_enabled() and not _argument(args, kwargs, 1, "mode") and not observer.tracer.in_step:
+        if torch.is_grad_enabled() and not _argument(args, kwargs, 1, "mode"):
             observer.events.gradients_disabled()
             observer.place_mode()
 
     def entering_inference(context: torch.inference_mode) -> None:
         switching(context, not context.mode)
 
-    observer.guard.wrap(torch.set_grad_enabled, "__init__", switching)
+    observer.guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=lambda: observer.tracer.in_step)
     observer.guard.wrap(torch.inference_mode, "__enter__", entering_inference)
 
 

@@ -1,6 +1,7 @@
 """The torch function mode that shows us every op of a traced step, and its place on torch's stack of modes."""
 
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -26,6 +27,7 @@ class TraceMode(TorchFunctionMode):
         self._specs: dict[Any, ops.Spec] = {}
         self.allowance = 0  # ops that may still be traced
         self.traced = 0
+        self.placed: set[int] = set()  # the threads on whose stack it is
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -74,6 +76,7 @@ class TraceMode(TorchFunctionMode):
 
     def place(self, present: bool) -> None:
         """The stack is not ours. Others pop what they pushed from the top, so we go in at the bottom."""
+        (self.placed.add if present else self.placed.discard)(threading.get_ident())
         stack = private.mode_stack()
         if present != any(mode is self for mode in stack):
             stack = [mode for mode in stack if mode is not self]

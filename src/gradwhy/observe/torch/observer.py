@@ -43,6 +43,7 @@ class Backward:
     ticks: bool
     where: Where
     thread: int = field(default_factory=threading.get_ident)
+    traced: bool = False
     loss: Op | None = None
     trace: BackwardTrace | None = None
     reached: list[Pair] = field(default_factory=list)
@@ -135,7 +136,9 @@ class Observer:
         self.place_mode()
 
     def place_mode(self) -> None:
-        if not private.in_autograd_engine():  # which restores the stack when it is done
+        if (
+            self.tracing or self._mode.placed
+        ) and not private.in_autograd_engine():  # which restores the stack when it is done
             opaque = any(step.opaque for step in self.stepping.active)
             self._mode.place(self.tracing and not (self.backward or self._compiled_depth or opaque))
 
@@ -184,7 +187,8 @@ class Observer:
             self.schedule.request_look(evidence.time, evidence.steps)
         pulse.surprised = pulse.newcomer = False
         traced, self._mode.traced = self._mode.traced, 0
-        self._complete = self.schedule.traces(evidence.time, evidence.steps, traced, self._curious)
+        cost = traced + probes.take_work() // schedule.ELEMENTS_PER_OP
+        self._complete = self.schedule.traces(evidence.time, evidence.steps, cost, self._curious)
         if not self._complete and (traced or self.tracing):
             self.blame.forget()
             self.lineage.clear()
@@ -226,7 +230,8 @@ class Observer:
             backward.loss = sources[0] if len(sources) == 1 else self._joint(sources)
             self.blame.examine(backward.loss, self._complete)
             self.registry.publish_used()
-        if traced:
+        backward.traced = traced
+        if traced and (self.schedule.thorough or pulse.newly_zero()):
             backward.trace = BackwardTrace(backward.roots, self.lineage, self.registry, self.guard)
         self._note_loss(backward)
         pulse.before_backward(backward.where, self.non_finite.ongoing)
@@ -299,7 +304,7 @@ class Observer:
         self.evidence.graphless = GraphlessLoss(
             backward.where.site(),
             self.evidence.steps,
-            traced=backward.trace is not None,
+            traced=backward.traced,
             parameters=[weight.record.id for weight in reads],
             disabled_at=None if torch.is_grad_enabled() else self.events.disabled_at(),
         )

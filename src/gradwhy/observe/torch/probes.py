@@ -18,8 +18,19 @@ _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _MEASURABLE = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
 
+_work = 0
+
+
+def take_work() -> int:
+    """Elements measured since the last call, with a fixed charge for each tensor. It is what a trace is billed."""
+    global _work
+    work, _work = _work, 0
+    return work
+
+
 def plain(tensor: Tensor) -> Tensor | None:
     """The real numbers that this process holds of a tensor, outside the graph."""
+    global _work
     if type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
         tensor = private.local_shard(tensor)
         if type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
@@ -31,6 +42,7 @@ def plain(tensor: Tensor) -> Tensor | None:
         tensor = private.sparse_values(tensor)
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
+    _work += 1000 + tensor.numel()
     # A sharded model frees the memory under a tensor and keeps its shape.
     return tensor if tensor.dtype in _MEASURABLE and tensor.numel() and tensor.data_ptr() else None
 

@@ -1,6 +1,7 @@
 """The pulse: which weights each backward reaches, always, and their gradients and movement whenever it looks."""
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
 from torch import Tensor
@@ -29,7 +30,7 @@ class Pulse:
         self._look_since = 0
         self._cleared_by: Where | None = None
         self._before: dict[Weight, tuple[Tensor, Tensor | None, int]] = {}
-        self._where = Where([])
+        self._path: Hashable = None
         self._canary: Weight | None = None
         self._canary_value: Fingerprint | None = None
 
@@ -42,6 +43,10 @@ class Pulse:
         self.note(streak, seen)
         self.surprised |= streak.count == 1 and not streak.longest and seen
         self.surprised |= streak.count >= 2 and streak.unusual and not was_unusual
+
+    def newly_zero(self) -> bool:
+        streaks = (weight.record.zero for _, weight in self._registry.weights.items())
+        return any(streak.count and not streak.always for streak in streaks)
 
     def clearing(self, where: Where | None = None) -> None:
         self._cleared_by = where or sites.here()
@@ -131,7 +136,7 @@ class Pulse:
 
     def before_backward(self, where: Where, spoilt: bool) -> None:
         """`spoilt` says that the last gradients were not finite, so that it was right to throw them away."""
-        self._where, path = where, where.path
+        self._path = path = where.path
         other_step = self.step_time == self._evidence.time - 1
         self._before = before = {}
         for tensor, weight in self._registry.weights.items():
@@ -165,7 +170,7 @@ class Pulse:
         return self.deliver(reached, direct=False)
 
     def deliver(self, reached: list[tuple[Tensor, Weight, Tensor]], direct: bool) -> list[Pair]:
-        time, path, site = self._evidence.time, self._where.path, self._where.site()
+        time, path, site = self._evidence.time, self._path, self._evidence.last_backward
         for tensor, weight, _ in reached:
             record = weight.record
             if not weight.listed:

@@ -1,5 +1,6 @@
 """Optimizer steps, with their quirks: closures, nesting, steps inside backward, and scalers that skip them."""
 
+import functools
 import sys
 from dataclasses import dataclass, field
 from types import FrameType
@@ -49,10 +50,7 @@ class Stepping:
         if not stepper.stepped:
             stepper = self._optimizers.first_step(optimizer, stepper)
         closure = any(map(callable, (*args[1:], *kwargs.values())))
-        own_code = (
-            sites.kind_of(getattr(sys.modules.get(type(optimizer).__module__), "__file__", None) or "<user>")
-            == sites.USER
-        )
+        own_code = _is_users_own(type(optimizer).__module__)
         pairs = self._optimizers.pairs(optimizer, stepper)
         step = Step(stepper, next(sites.frames()), pairs, closure, not (closure or own_code), not self.active)
         step.repeated = any(other.stepper is stepper for other in self.active)
@@ -153,3 +151,8 @@ class Stepping:
             pairs = self._optimizers.pairs(optimizer, stepper)
             overflowed = any(weight.record.overflow.count and not weight.step_moved for _, weight in pairs)
             self._pulse.note(stepper.record.skipped, not stepped or overflowed)
+
+
+@functools.cache
+def _is_users_own(module: str) -> bool:
+    return sites.kind_of(getattr(sys.modules.get(module), "__file__", None) or "<user>") == sites.USER
