@@ -1,0 +1,1 @@
+"""Read and compare checkpoints with numpy alone, and without running anything that they contain."""
