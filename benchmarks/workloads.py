@@ -1,11 +1,17 @@
-"""Plain training scripts for the benchmark: `workloads.py NAME STEPS` prints the seconds from set-up to last step."""
+"""Plain training scripts for the benchmark: `workloads.py NAME STEPS` prints its seconds and peak megabytes."""
 
+import contextlib
+import resource
 import sys
 import time
 
 import torch
 import torch._dynamo  # an optimizer imports it; that second is no part of training
 from torch import nn
+
+import gradwhy
+
+BUDGETS = {"transformer": "256MB", "mlp": "32MB"}  # all copies fit in the first; the second is soon reached
 
 
 def transformer():
@@ -30,19 +36,26 @@ def mlp():
     return model, batch
 
 
-def main(name, steps):
+def main(name, steps, history="none"):
+    """`history` is `clone` to copy the last layer by hand at every step, or `keep` to have gradwhy do it."""
     torch.manual_seed(0)
+    watch = gradwhy.watch if history == "keep" else None  # imported before the clock starts, as torch is
     start = time.perf_counter()
     model, batch = {"transformer": transformer, "mlp": mlp}[name]()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-    for _ in range(steps):
-        x, y = batch()
-        loss = nn.functional.cross_entropy(model(x), y)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    print(time.perf_counter() - start)
+    index = max(index for index, layer in enumerate(model) if isinstance(layer, nn.Linear))
+    clones = []
+    with watch(model, keep=f"model.{index}.*", budget=BUDGETS[name]) if watch else contextlib.nullcontext():
+        for _ in range(steps):
+            x, y = batch()
+            loss = nn.functional.cross_entropy(model(x), y)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            if history == "clone":
+                clones.append([p.detach().clone() for p in model[index].parameters()])
+    print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])

@@ -92,3 +92,36 @@ def test_a_fault_shows_within_three_steps(name):
 def test_evidence_does_not_grow_with_the_run(churn):
     short, long = (len(store.encode(late(churn, steps=steps).evidence)) for steps in (100, 400))
     assert long < 1.3 * short
+
+
+def test_a_fault_in_one_trial_of_a_sweep_is_not_forgotten():
+    trial = LOOP.format(fault="loss = F.mse_loss(out.round() if trial == 22 else out, x[:, :1])", steps=12, start=0)
+    outcome = run_source("for trial in range(25):" + trial.replace("\n", "\n    "))
+    check_faulty(outcome, ["zero-gradient"], ["out.round()"])
+    assert len(outcome.statuses) == 100
+
+
+def test_a_model_that_is_built_for_every_step_is_not_learning():
+    outcome = run_source("for _ in range(30):" + LOOP.format(fault="", steps=1, start=0).replace("\n", "\n    "))
+    check_faulty(outcome, ["optimizer-recreated"], ["optimizer = "])
+
+
+@pytest.mark.parametrize("name, code", [("net", "stale-parameter"), ("other", "not-in-optimizer")])
+def test_a_second_model_with_the_first_optimizer(name, code):
+    first = LOOP.format(fault="", steps=30, start=0)
+    second = first.replace("optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)", "").replace("8", "6")
+    outcome = run_source(first + second.replace("net", name))
+    assert [(finding.code, len(finding.parameters)) for finding in outcome.alarms] == [(code, 4)]
+
+
+@pytest.mark.parametrize("update", ["with torch.no_grad(): w = w - 0.1 * w.grad", "w = (w - 0.1 * w.grad).detach()"])
+def test_a_rebound_weight_is_named_when_backward_raises(update):
+    source = (
+        f"w = torch.randn(3, requires_grad=True)\nfor _ in range(9):\n    w.square().sum().backward()\n    {update}"
+    )
+    check_faulty(run_source(source), ["update-lost"], ["w - 0.1"])
+
+
+def test_the_first_steps_of_a_long_warm_up_raise_no_alarm():
+    warm_up = "optimizer.param_groups[0]['lr'] = 1e-9 * (step + 1)"
+    assert not run_source(LOOP.format(fault=warm_up, steps=100, start=0), steps=20).alarms

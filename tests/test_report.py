@@ -71,7 +71,7 @@ def test_a_thousand_tensors_and_a_hostile_line_fit_a_screen():
     site = Site("train.py", 12345, column, column + 20, "f", source)
     finding = Finding("graph-cut", "error", "words " * 30, "fix " * 40, site, names[::4], label="label " * 20)
     text = terminal.render(Report("problems", 5, [finding], [ParameterStatus(name, "stuck") for name in names]))
-    assert "net.blocks.#.q.weight (250)" in text
+    assert "net.blocks.{0-249}.q.weight (250)" in text
     assert "[bold]cut?[31m(here)" in text
     assert len(text.splitlines()) <= 24
     assert max(len(re.sub("[很长]", "xx", line)) for line in text.splitlines()) <= 80

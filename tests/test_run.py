@@ -202,6 +202,8 @@ def test_an_awkward_file_gets_the_same_answer(tmp_path):
         (["run", "missing.py"], {}, "missing.py"),
         (["run", "python", "train.py"], {}, "leave out `python`"),
         (["run", "-m", "no_such_module"], {}, "no_such_module"),
+        (["run", "-m", "json.nope"], {}, "json.nope"),
+        (["run", "."], {}, "no __main__.py"),
         (["run", "--jsno", "x", "train.py"], {}, "--jsno"),
         (["run", "--steps", "0", "train.py"], {}, "at least 1"),
         (["run", "--json", "no/folder.json", "train.py"], {}, "cannot write"),
@@ -244,3 +246,14 @@ def test_importing_gradwhy_imports_no_framework(tmp_path):
     check = "import sys, {}; print('torch' in sys.modules)"
     assert python(tmp_path, "-c", check.format("gradwhy, gradwhy.cli")).stdout == "False\n"
     assert python(tmp_path, "-c", check.format("gradwhy.observe.torch")).stdout == "True\n"
+
+
+def test_a_forked_worker_is_counted_to_its_last_step(tmp_path):
+    source = """
+        import multiprocessing
+        worker = multiprocessing.get_context("fork").Process(target=lambda: [step() for _ in range(30)])
+        worker.start()
+        worker.join()
+    """
+    write(tmp_path, source)
+    assert "learned in 30 steps" in gradwhy(tmp_path, "run", "train.py").stderr

@@ -3,4 +3,28 @@
 The public interface is the `gradwhy` command and the names in `__all__`. Every submodule is private.
 """
 
-__all__: list[str] = []
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gradwhy.watching import assert_learns, load, watch
+
+__all__ = ["assert_learns", "load", "watch"]
+
+# Every process under `gradwhy run` imports this package as it starts, so nothing is loaded before it is used.
+_HOMES = {"assert_learns": "watching", "load": "watching", "watch": "watching"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gradwhy' has no attribute {name!r}")
+    return getattr(__import__(f"gradwhy.{_HOMES[name]}", fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from gradwhy import magic
+
+    magic.register(shell)

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gradwhy import catalogue
+from gradwhy.errors import InputError
 
 _COMMENT = re.compile(r"#.*?\bgradwhy:\s*ignore\b(?:\s*\[([^\]]*)\])?")
-
-
-class ConfigError(ValueError):
-    pass
 
 
 @dataclass(frozen=True)
 class Config:
     ignore: tuple[str, ...] = ()
     ignore_parameters: tuple[str, ...] = ()
+
+    def ignoring(self, globs: tuple[str, ...]) -> "Config":
+        return Config(self.ignore, (*self.ignore_parameters, *globs))
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -45,7 +45,7 @@ def check_comments(script: Path) -> None:
     for comment in comments:
         for code in ignored_codes(comment.string):
             if code != "*" and code not in catalogue.CODES:
-                raise ConfigError(f"{script}:{comment.start[0]}: {catalogue.unknown_code(code)}")
+                raise InputError(f"{script}:{comment.start[0]}: {catalogue.unknown_code(code)}")
 
 
 def load(*starts: Path) -> Config:
@@ -66,19 +66,19 @@ def _table(path: Path) -> object:
     except (OSError, tomllib.TOMLDecodeError) as error:
         if "gradwhy" not in text:
             return None  # someone else's problem
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}") from None
     return tool.get("gradwhy") if isinstance(tool, dict) else None
 
 
 def _parse(table: object, path: Path) -> Config:
     if not isinstance(table, dict):
-        raise ConfigError(f"{path}: tool.gradwhy must be a table")
+        raise InputError(f"{path}: tool.gradwhy must be a table")
     for key, value in table.items():
         if key not in ("ignore", "ignore-parameters"):
-            raise ConfigError(f"{path}: [tool.gradwhy] has no key {key!r}; its keys are ignore and ignore-parameters")
+            raise InputError(f"{path}: [tool.gradwhy] has no key {key!r}; its keys are ignore and ignore-parameters")
         if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
-            raise ConfigError(f"{path}: {key} in [tool.gradwhy] must be a list of strings")
+            raise InputError(f"{path}: {key} in [tool.gradwhy] must be a list of strings")
     for code in table.get("ignore", []):
         if code not in catalogue.CODES:
-            raise ConfigError(f"{path}: {catalogue.unknown_code(code)}")
+            raise InputError(f"{path}: {catalogue.unknown_code(code)}")
     return Config(tuple(table.get("ignore", [])), tuple(table.get("ignore-parameters", [])))

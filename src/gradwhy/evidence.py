@@ -169,6 +169,8 @@ class Parameter(Struct, omit_defaults=True):
     copy_updated_at: Site | None = None  # a hand-written update whose result is a new tensor
     shares_with: int | None = None  # another parameter, whose memory it was given
     shared_at: Site | None = None
+    changed: bool = False  # in any way, since it was first looked at
+    estimated: bool = False  # its history's figures come from a sample
     converted_at: Site | None = None  # what gave it its dtype
 
 
@@ -193,6 +195,7 @@ class Optimizer(Struct, omit_defaults=True):
     name: str = "optimizer"
     built: Site | None = None
     order: int = 0
+    adopted: bool = False  # built before watching began
     groups: list[Group] = []
     steps: int = 0
     time: int = 0  # of its last step
@@ -283,3 +286,9 @@ class Evidence(Struct, omit_defaults=True):
     blind_spots: list[str] = []  # places where causes cannot be seen
     failures: list[str] = []  # of the observer itself
     ending: Literal["running", "finished", "stopped", "raised"] = "running"
+    notes: list[str] = []  # about the recording
+    copy_stride: int | None = None  # if the copies had to be thinned
+
+    def name_of(self, parameter: Parameter) -> str:
+        model = self.models.get(parameter.model or -1)
+        return f"{model.name}.{parameter.path}" if model else parameter.path

@@ -32,6 +32,10 @@ class ParameterStatus(Struct):
     name: str
     status: Status
     shape: tuple[int, ...] = ()
+    id: int = 0  # in the evidence and on the tape
+    estimated: bool = False  # its update size and drift come from a sample
+    changed: bool = False  # its value at the end is not the one that it started with
+    excused: bool = False  # a finding about it was ignored
 
 
 class Report(Struct):
@@ -43,3 +47,7 @@ class Report(Struct):
     ignored: int = 0  # findings silenced by a comment or by configuration
     complete: bool = True  # False if gradwhy itself failed during the run
     notes: list[str] = []
+
+    @property
+    def has_error(self) -> bool:
+        return any(finding.level == "error" for finding in self.findings)

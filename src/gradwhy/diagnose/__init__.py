@@ -46,9 +46,15 @@ def diagnose(processes: list[Evidence], config: Config) -> Report:
     for evidence in sorted(trained, key=lambda evidence: evidence.rank or 0):
         case = Case(evidence)
         findings += [finding for rule in RULES for finding in rule(case)]
-        statuses += [ParameterStatus(case.names[p.id], status.of(case, p), p.shape) for p in case.parameters]
+        statuses += [
+            ParameterStatus(case.names[p.id], status.of(case, p), p.shape, p.id, p.estimated, p.changed)
+            for p in case.parameters
+        ]
     merged = rank.merge(findings)
     kept = rank.without_ignored(merged, config)
+    excused = {name for f in merged for name in f.parameters} - {name for f in kept for name in f.parameters}
+    for entry in statuses:
+        entry.excused = entry.name in excused
     report = Report(
         verdict="no-training-seen",
         steps=max((evidence.steps for evidence in trained), default=0),

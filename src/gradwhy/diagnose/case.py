@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from gradwhy.evidence import Blocker, BlockerKind, Evidence, Mark, Optimizer, Parameter, Site, Streak
 from gradwhy.findings import Finding, Level
 
@@ -15,7 +17,13 @@ SHORT_RUN = 10  # steps; a run cut off before then may not have left its warm-up
 
 class Case:
     def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
+        # An optimizer that was lying around when watching began, and took no part, says nothing about this run.
+        reached = {p.id for p in evidence.parameters.values() if p.reached}
+        in_use = {number for o in evidence.optimizers if o.steps for number in o.parameters}
+        optimizers = [
+            o for o in evidence.optimizers if o.steps or not o.adopted or (reached - in_use) & set(o.parameters)
+        ]
+        self.evidence = evidence = replace(evidence, optimizers=optimizers)
         self._holders: defaultdict[int, list[Optimizer]] = defaultdict(list)
         for optimizer in evidence.optimizers:
             for number in optimizer.parameters:
@@ -26,6 +34,7 @@ class Case:
         self.names = _names(evidence, self.parameters)
         self.explained: set[int] = set()
         self.stopped: set[int] = set()
+        self.negligible: set[int] = set()
         self.misbuilt: list[Optimizer] = []  # they hold the wrong tensors, so their other symptoms say nothing new
         self.anything_moved = any(p.moved for p in everyone)
         self._hand_trained = {p.model for p in everyone if p.moved and not self._holders[p.id] and not p.dry.holds}
@@ -36,11 +45,15 @@ class Case:
             return not (p.retired and not p.reached)
         if p.standing == "random":
             return p.reaches_loss
+        if self.evidence.graphless and p.id in self.evidence.graphless.parameters and not p.input_like:
+            return True
         if p.standing == "temporary":
             return p.reached > 0
         if p.model is not None:
             return p.model in active and not (p.retired and not p.reached)
-        return not p.input_like and (p.moved > 0 or p.reached > 2 or (p.reaches_loss and not p.reached))
+        return not p.input_like and (
+            p.moved > 0 or p.reached > 2 or bool(p.copy_updated_at) or (p.reaches_loss and not p.reached)
+        )
 
     def holders(self, p: Parameter) -> list[Optimizer]:
         return self._holders[p.id]
@@ -53,6 +66,11 @@ class Case:
         """Those that no finding has explained yet."""
         chosen = self.parameters if parameters is None else parameters
         return [p for p in chosen if p.id not in self.explained and p.id in self.names]
+
+    def excuse(self, parameters: list[Parameter]) -> None:
+        """They stand still because they make no difference to the loss."""
+        for known in (self.explained, self.negligible):
+            known.update(p.id for p in parameters)
 
     def should_learn(self, p: Parameter) -> bool:
         """A teacher under `no_grad` that no optimizer holds is left out on purpose, though it is not frozen."""

@@ -47,7 +47,9 @@ def non_finite(case: Case) -> Iterator[Finding]:
         return
     subject = wording.op(origin.op)
     fix = _SAFE_FORMS.get(origin.op) or "lower the learning rate, normalise the inputs, or clip the gradients"
-    if origin.phase == "input":
+    if origin.op in ("setitem", "tensor", "full", "fill", "masked_fill", "where"):
+        message, fix = "this line puts in NaN or infinity", "use a finite value, or take those elements out before use"
+    elif origin.phase == "input":
         message, fix = f"{subject} is given NaN or infinity", "check the data with `torch.isfinite`, and mend it there"
     elif origin.phase == "step":
         message = "the step turns finite gradients into NaN or infinity"
@@ -108,6 +110,11 @@ def partly_cleared(case: Case) -> Iterator[Finding]:
     losing = [p for p in case.open() if mostly(p) and not _misbuilt(case, p)]
     for site, found in grouped(losing, lambda p: p.cleared_at).items():
         step, batches = _step_site(case, found[0]), max(p.batches_lost for p in found)
+        if case.evidence.steps == 1 and not case.cut_short:
+            message = f"the optimizer steps once in {batches + 1} batches, so all but the last are wasted"
+            fix = "indent the step into the loop, after the backward"
+            yield case.finding("step-missing", "error", found, step, message, fix, label="this is outside the loop")
+            continue
         yield case.finding(
             "grad-cleared",
             "error",
@@ -158,7 +165,7 @@ def vanishing(case: Case) -> Iterator[Finding]:
     faint = [p for p in faint if not status.is_redundant(p)]
     still = [p for p in faint if p.largest_move < BARELY_MOVES or _only_decays(case, p)]
     if not any(len(p.shape) > 1 for p in still):
-        case.explained.update(p.id for p in still)  # a shift or scale that the next layer takes out again
+        case.excuse(still)  # a shift or scale that the next layer takes out again
         return
     models = {p.model for p in still}
     found = [p for p in faint if p.model in models]
@@ -261,5 +268,5 @@ def _zero_start(case: Case, stalled: list[tuple[Parameter, Blocker]]) -> Iterato
             f"weights that start at zero block each other's gradient, so {case.share(found)} cannot learn",
             "start them at small random values; of two factors in a row, only one may be zero",
             label=f"`{case.names.get(operand.id, 'this')}` is all zero",
-            related=[(blocker.site, "the gradient is multiplied by it here")],
+            related=[(blocker.site, "the gradient is multiplied by those zeros here")],
         )

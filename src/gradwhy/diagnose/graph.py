@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gradwhy.diagnose import status, wording
 from gradwhy.diagnose.case import Case, grouped
 from gradwhy.diagnose.used import gets_no_gradient
-from gradwhy.evidence import Alias, Blocker, BlockerKind, Parameter
+from gradwhy.evidence import Alias, Blocker, BlockerKind, Mark, Parameter
 from gradwhy.findings import Finding, Level
 
 _GAPS: tuple[BlockerKind, ...] = ("cut", "disabled", "discrete")
@@ -34,7 +34,7 @@ def by_blocker(pairs: list[tuple[Parameter, Blocker]]) -> Iterator[tuple[Blocker
 def blocked_finding(
     case: Case, blocker: Blocker, found: list[Parameter], level: Level, since: int, notes: list[str] | None = None
 ) -> Finding:
-    effect = f"stopped learning at step {since}" if since and all(p.moved for p in found) else "cannot learn"
+    effect = f"stopped learning by step {since}" if since and all(p.moved for p in found) else "cannot learn"
     notes = [*wording.doubts(blocker), *(notes or [])]
     if any(p.coasting.count for p in found):
         notes.append("their values still change, but only by weight decay or old momentum")
@@ -79,14 +79,21 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
     crash = case.evidence.graphless
     if crash is None:
         return
-    note = f'this is why backward raised "does not require grad" at step {crash.step}'
+    note = 'this is why backward raised "does not require grad"'
     sources = case.open(case.evidence.parameters[n] for n in crash.parameters if n in case.evidence.parameters)
     trainable = [p for p in sources if p.trainable and (case.holders(p) or not case.evidence.optimizers)]
     pairs = [(p, blocker) for p in trainable if (blocker := case.blocker(p, _GAPS, case.evidence.time))]
     everything = [p for p in case.open() if p.trainable and (case.holders(p) or p.moved)]
     frozen = [p for p in sources or case.open() if not p.trainable]
     idle = [p for p in frozen if any(not any(q.trainable for q in case.held_by(o)) for o in case.holders(p))]
-    if (idle and crash.disabled_at is None) or (frozen and not (trainable if sources else everything)):
+    if rebound := [p for p in trainable if p.copy_updated_at and not p.updated_at]:
+        message = "the update makes a new tensor with no graph, and that takes the weight's place"
+        fix = "update in place, under `torch.no_grad()`: `w -= rate * w.grad`, and then `w.grad = None`"
+        label = "assigned to the weight's name, this ends its training"
+        yield case.finding(
+            "update-lost", "error", rebound, rebound[0].copy_updated_at, message, fix, label=label, notes=[note]
+        )
+    elif (idle and crash.disabled_at is None) or (frozen and not (trainable if sources else everything)):
         found = idle or frozen
         message = "everything that this loss should train is frozen"
         fix = f"call `{case.module_of(found)[0]}.requires_grad_(True)` before the forward pass that should train it"
@@ -110,7 +117,8 @@ def _with_attempt(finding: Finding, frozen: list[Parameter]) -> Finding:
     attempt = next((p.attempt for p in frozen if p.attempt and p.attempt.value and p.attempt.site), None)
     finding.label = "frozen here"
     if attempt is not None and attempt.site is not None:
-        finding.notes.append(f"`{attempt.attribute}` on line {attempt.site.line} unfreezes nothing")
+        why, finding.fix = wording.futile(attempt)
+        finding.related.append(Mark(attempt.site, f"this unfreezes nothing: {why}"))
     return finding
 
 

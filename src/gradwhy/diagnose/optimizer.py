@@ -27,13 +27,16 @@ def stale_parameter(case: Case) -> Iterator[Finding]:
         old = [p for p in case.held_by(optimizer) if p.retired or p.dry.always or p.dry.holds]
         old = [p for p in old if not p.reached or p.dry.holds]
         models = {p.model for p in old if p.retired}
-        twins = {(p.path, p.shape): p.model for p in old}
+        # A model that has been built again under the same name has replaced the old one whole.
+        names = {number: model.name for number, model in case.evidence.models.items()}
+        twins = {(names.get(p.model or -1), p.path): p.model for p in old}
         newer = [p for p in case.open() if p.order > optimizer.order and not case.holders(p) and not p.moved]
         newer = [p for p in newer if p.reached and p.trainable and optimizer.steps and p.standing != "container"]
-        found = [p for p in newer if p.model in models or twins.get((p.path, p.shape), p.model) != p.model]
+        models |= {p.model for p in newer if twins.get((names.get(p.model or -1), p.path)) not in (None, p.model)}
+        found = [p for p in newer if p.model in models]
         if not found:
             continue
-        replaced = {twins[p.path, p.shape] for p in found if (p.path, p.shape) in twins} - {p.model for p in found}
+        replaced = {twins.get((names.get(p.model or -1), p.path)) for p in found} - {None, *(p.model for p in found)}
         if replaced or not any(p.moved for p in case.held_by(optimizer)):
             case.misbuilt.append(optimizer)
         case.explained.update(p.id for p in old if p.retired or p.model in replaced)
@@ -49,6 +52,7 @@ def stale_parameter(case: Case) -> Iterator[Finding]:
             f"build `{optimizer.name}` after this line, or change the values in place with `copy_` under `no_grad`",
             label="these are new tensors",
             related=[(optimizer.built, "the optimizer still holds the old ones")],
+            since=min(p.still.since_step for p in found),
         )
 
 
@@ -83,7 +87,7 @@ def _left_out_finding(case: Case, found: list[Parameter]) -> Finding:
         return case.finding("not-in-optimizer", level, found, first.backward, message, fix)
     if wrong:
         case.misbuilt.append(optimizer)
-        case.explained.update(p.id for p in held if not p.reached)
+        case.explained.update(p.id for p in held if p.dry.holds)
     prefix = common_prefix(found)
     whole = len(found) == sum(p.model == first.model and p.path.startswith(prefix) for p in case.parameters)
     give = f"`{name}.parameters()`" if len(found) > 1 and whole else f"`{name}`" if len(found) == 1 else "them"
@@ -96,6 +100,7 @@ def _left_out_finding(case: Case, found: list[Parameter]) -> Finding:
         f"give {give} to `{optimizer.name}`, here or with `add_param_group`; or freeze what should not train",
         label=f"holds {wording.plural(len(held), 'other parameter')}",
         related=[(first.backward, f"a gradient of {max(p.gradient for p in found):.1e} arrives from here")],
+        since=min(p.still.since_step for p in found),
     )
 
 
@@ -105,7 +110,7 @@ def _meant_optimizer(case: Case, found: list[Parameter]) -> tuple[Optimizer | No
     for index, optimizer in reversed(list(enumerate(optimizers))):
         held = case.held_by(optimizer)
         doubled = any(o.parameters == optimizer.parameters and o.time > optimizer.time - 8 for o in optimizers[:index])
-        if doubled or not any(p.reached or p.moved or p.reaches_loss for p in held):
+        if doubled or all(p.dry.holds and (p.moved or not p.reaches_loss) for p in held):
             return optimizer, True
 
     def closeness(optimizer: Optimizer) -> tuple[int, int, int]:
@@ -194,7 +199,7 @@ def zero_learning_rate(case: Case) -> Iterator[Finding]:
             continue
         stalled, peak = groups[0].stalled, groups[0].peak_rate
         # A warm-up from 0 may not have begun, and a group at rate 0 beside others is a way to freeze.
-        early = not peak and case.cut_short and optimizer.steps < 20
+        early = not peak and case.cut_short and (optimizer.steps < 20 or optimizer.rate_site is not None)
         by_choice = not peak and len(groups) < len(optimizer.groups)
         rate = "is 0" if not groups[0].rate else f"is next to nothing ({groups[0].rate:.0e})"
         yield case.finding(
@@ -219,7 +224,33 @@ def _stalled(group: Group) -> bool:
     return stalled.always or (stalled.count >= max(5, STALLED_SHARE * stalled.looks) and stalled.unusual)
 
 
+def _rebuilt_with_model(case: Case) -> Iterator[Finding]:
+    """An inner loop of meta-learning is as short-lived, but there some model outlives it."""
+    optimizers = case.evidence.optimizers
+    brief = [optimizer for optimizer in optimizers if optimizer.built == optimizers[0].built and optimizer.steps <= 1]
+    if (
+        len(brief) < 8
+        or len(brief) < len(optimizers)
+        or any(p.moved > 1 or p.written or p.reloads for p in case.parameters)
+    ):
+        return
+    found = [p for p in case.parameters if p.moved]
+    model = case.evidence.models.get(found[0].model or -1) if found else None
+    if model is not None:
+        yield case.finding(
+            "optimizer-recreated",
+            "error",
+            found,
+            brief[0].built,
+            f"`{model.name}` and `{brief[0].name}` are built anew for every step, so each step starts from scratch",
+            "build both once, before the loop",
+            label="inside the loop",
+            related=[(model.built, "new weights, which are thrown away after one step")],
+        )
+
+
 def recreated(case: Case) -> Iterator[Finding]:
+    yield from _rebuilt_with_model(case)
     for optimizer in case.evidence.optimizers:
         builds = optimizer.rebuilds + 2  # the first rebuild only shows where to look
         every_step = optimizer.steps <= 2 * builds

@@ -30,7 +30,7 @@ def of(case: Case, p: Parameter) -> Status:
         return (
             "decay-only" if p.coasting.count or (p.moved and p.largest_move > 1e-5 and p.gradient < 1e-10) else "stuck"
         )
-    if is_redundant(p) or (p.fed and p.id in case.explained):
+    if is_redundant(p) or p.id in case.negligible:
         return "redundant"
     if p.moved:
         return "learning"

@@ -56,7 +56,7 @@ def _too_small(p: Parameter) -> bool:
     if p.fed < 2:
         return p.updated_at is not None and not p.moved and p.still.holds
     if p.dtype in NEGLIGIBLE_MOVE:
-        return p.largest_move < NEGLIGIBLE_MOVE[p.dtype]
+        return p.largest_move < NEGLIGIBLE_MOVE[p.dtype] and p.moved_share < 3 * FEW_ELEMENTS
     return not p.moved or 0 < p.moved_share < FEW_ELEMENTS
 
 
@@ -67,15 +67,16 @@ def too_small(case: Case) -> Iterator[Finding]:
         holder = next(reversed(case.holders(first)), None)
         half = first.dtype not in NEGLIGIBLE_MOVE
         if not half and all(len(p.shape) < 2 and p.relative_gradient < 1e-3 for p in found):
-            case.explained.update(p.id for p in found)  # a shift or scale that hardly matters to the loss
+            case.excuse(found)  # a shift or scale that hardly matters to the loss
             continue
         rates = [group.peak_rate for group in holder.groups if first.id in group.parameters] if holder else []
+        warming = holder is not None and any(0 < g.peak_rate == g.rate != g.first_rate for g in holder.groups)
         step = first.updated_at or (holder.step_site if holder else None)
         chosen = first.converted_at if half else holder.built if holder and not first.updated_at else None
         everything = len(found) >= 0.8 * sum(p.fed > 0 for p in case.parameters)
         yield case.finding(
             "update-lost",
-            "note" if case.too_early else "error" if everything or half else "warning",
+            "note" if case.too_early or (warming and case.cut_short) else "error" if everything or half else "warning",
             found,
             chosen or step,
             f"the step is too small to change a {first.dtype} value, so {case.share(found)} cannot learn",
@@ -83,6 +84,6 @@ def too_small(case: Case) -> Iterator[Finding]:
             if half
             else "raise the learning rate",
             label="the update rounds away" + (f" at a rate of {rates[0]:.0e}" if rates else ""),
-            related=[(step, "this step leaves them as they were")],
+            related=[(step, "this step leaves all or nearly all their elements as they were")],
             sure=False,
         )

@@ -52,9 +52,7 @@ def unregistered(case: Case) -> Iterator[Finding]:
             first.built,
             f"{problem}, so {case.share(found)} cannot learn",
             fix,
-            label=f"built anew {first.instances:,} times"
-            if first.instances > 1
-            else "not in the model's `parameters()`",
+            label="built anew in every forward pass" if first.instances > 1 else "not in the model's `parameters()`",
         )
 
 
@@ -64,20 +62,10 @@ def _by_attempt(parameters: list[Parameter]) -> Iterator[tuple[Attempt, list[Par
             yield attempt, found
 
 
-def _futile(attempt: Attempt) -> tuple[str, str]:
-    """Why an assignment did nothing, and what to write."""
-    target = wording.code(attempt.site, "").rpartition(".")[0] or attempt.target
-    if attempt.target == "alias":
-        return "this sets `requires_grad` on a detached view of the parameter", "set it on the parameter itself"
-    if attempt.target == "module":
-        return f"`{attempt.attribute}` means nothing on a module", f"call `{target}.requires_grad_({attempt.value})`"
-    return f"`{attempt.attribute}` is not `requires_grad`", f"write `{target}.requires_grad = {attempt.value}`"
-
-
 def freeze_ineffective(case: Case) -> Iterator[Finding]:
     moving = [p for p in case.open() if p.attempt and not p.attempt.value and p.trainable and p.moved]
     for attempt, found in _by_attempt(moving):
-        why, fix = _futile(attempt)
+        why, fix = wording.futile(attempt)
         message = f"{why}, so {case.share(found)} went on training"
         yield case.finding(
             "freeze-ineffective", "error", found, attempt.site, message, fix, stuck=False, label="this freezes nothing"
@@ -104,7 +92,7 @@ def freeze_ineffective(case: Case) -> Iterator[Finding]:
 def frozen(case: Case) -> Iterator[Finding]:
     candidates = [p for p in case.open() if status.of(case, p) == "frozen" and not p.trainable]
     for attempt, found in _by_attempt([p for p in candidates if p.attempt and p.attempt.value]):
-        why, fix = _futile(attempt)
+        why, fix = wording.futile(attempt)
         yield case.finding(
             "frozen",
             "error",

@@ -2,7 +2,7 @@
 
 import re
 
-from gradwhy.evidence import Blocker, Site
+from gradwhy.evidence import Attempt, Blocker, Site
 
 CODE_OF_KIND = {
     "cut": "graph-cut",
@@ -148,12 +148,12 @@ def _relax(name: str, x: str) -> str:
 def _revive(blocker: Blocker, x: str) -> str:
     name = blocker.op
     if blocker.flat:
-        hard = f"keep the hard values with `x + (x.{name}() - x).detach()`" + (
-            f", where x is `{x}`" if x != "x" else ""
-        )
-        return f"use a smooth stand-in such as `torch.tanh(k * {x})`, or {hard}" if name in ("sign", "sgn") else hard
+        h, naming = (x, "") if x.isidentifier() else ("h", f"set `h = {x}`; then ")
+        hard = f"keep the hard values with `{h} + ({h}.{name}() - {h}).detach()`"
+        smooth = f"use a smooth stand-in such as `torch.tanh(5 * {h})`, or " if name in ("sign", "sgn") else ""
+        return naming + smooth + hard
     if name in ("relu", "threshold"):
-        return "all its inputs are negative: use `F.leaky_relu` or `F.softplus`, or lower the rate or mend the bias"
+        return "all its inputs are negative: use `F.leaky_relu` or `F.softplus`; on a model's output, remove it"
     if name.startswith(("clamp", "hardtanh", "relu6", "min", "max")):
         return f"`{x}` lies outside the bounds: start it inside them, or bound it smoothly with `sigmoid` or `softplus`"
     if "softmax" in name or name == "cross_entropy":
@@ -167,3 +167,13 @@ def _revive(blocker: Blocker, x: str) -> str:
     if name in ("normal", "bernoulli"):
         return "draw the noise apart from the weights, as in `mean + std * torch.randn_like(std)`"
     return f"check what {op(name)} is given here: its result does not depend on these parameters"
+
+
+def futile(attempt: Attempt) -> tuple[str, str]:
+    """Why an assignment did nothing, and what to write."""
+    target = code(attempt.site, "").rpartition(".")[0] or attempt.target
+    if attempt.target == "alias":
+        return "this sets `requires_grad` on a detached view of the parameter", "set it on the parameter itself"
+    if attempt.target == "module":
+        return f"`{attempt.attribute}` means nothing on a module", f"call `{target}.requires_grad_({attempt.value})`"
+    return f"`{attempt.attribute}` is not `requires_grad`", f"write `{target}.requires_grad = {attempt.value}`"

@@ -1,6 +1,7 @@
 """Start observing in a process that `gradwhy run` launched, as soon as it imports a framework."""
 
 import atexit
+import functools
 import os
 import sys
 from pathlib import Path
@@ -38,7 +39,19 @@ def _observe_torch(options: Options) -> None:
         observer.stop()
         recorder.finish("raised" if hasattr(sys, "last_value") else "finished")
 
+    leave = os._exit
+
+    @functools.wraps(leave)
+    def finish_and_leave(status: int) -> NoReturn:
+        """A forked worker ends this way, and runs no exit handler."""
+        try:
+            if recorder.has_own_file:
+                finish()
+        finally:
+            leave(status)
+
     atexit.register(finish)
+    os._exit = finish_and_leave
 
 
 def _report_failure(folder: Path, error: Exception) -> None:
@@ -46,8 +59,8 @@ def _report_failure(folder: Path, error: Exception) -> None:
     from gradwhy.evidence import Evidence
 
     try:
-        writer = store.Writer(folder / f"{os.getpid()}-failed{store.SUFFIX}")
-        writer.write(store.encode(Evidence(framework="torch", failures=[f"could not start: {error!r}"])))
+        writer = store.Writer(folder / f"{os.getpid()}-failed{store.SUFFIX}", "", os.getpid(), {})
+        writer.write(store.encode(Evidence(framework="torch", failures=[f"could not start: {error!r}"])), {})
     except Exception:
         return  # nowhere is left to say so, and training must go on
 

@@ -50,7 +50,8 @@ def variables() -> Iterator[tuple[str, object]]:
         scopes.append(dict(vars(sys.modules["__main__"])))
     for scope in scopes:
         named = [(name, value) for name, value in scope.items() if name.isidentifier() and name.strip("_")]
-        named = [(name, value) for name, value in named if not name.startswith("__")]
+        # A notebook keeps every result under `_7` and `Out`.
+        named = [(name, value) for name, value in named if not re.fullmatch(r"__.*|_\d+|_oh|Out", name)]
         yield from named
         for name, value in named:
             yield from items(name, value)
@@ -93,7 +94,7 @@ def _locals(frame: FrameType) -> dict[str, object]:
     if not code.co_flags & inspect.CO_OPTIMIZED or sys.version_info >= (3, 13):
         return dict(frame.f_locals)
     # Before 3.13, reading f_locals refills the dict that `locals()` returns, and that dict keeps tensors alive.
-    if {"locals", "vars"} & set(code.co_names):
+    if {"locals", "vars"} & set(code.co_names) and "@py_builtins" not in code.co_names:  # pytest's asserts keep none
         return {}
     shared = frame.f_locals
     copy = dict(shared)

@@ -1,10 +1,12 @@
-"""Holds a process's evidence, keeps it on disk, and stands between our failures and the user's program."""
+"""Holds a process's evidence and history, and keeps them on disk."""
 
+import contextlib
 import os
+import sys
 import threading
 import time
 import traceback
-import uuid
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -12,37 +14,59 @@ from typing import Literal
 from gradwhy import store
 from gradwhy.evidence import Evidence
 from gradwhy.options import Options
+from gradwhy.tape import Copy, Tape
 
 WRITE_INTERVAL_S = 0.25
 MAX_WRITING_SHARE = 0.005  # of the wall time
+MAX_QUEUE_BYTES = 32_000_000
+
+_recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
+_writing = threading.RLock()  # a fork waits for it, so that no child inherits a write in progress
+_inherited: list[object] = []  # closing the parent's connections in a child would damage its files
 
 
 class Recorder:
     def __init__(self, options: Options, on_limit: Callable[[], None] | None = None) -> None:
         self.options = options
         self.evidence = Evidence()
+        self.tape = Tape(options.every, options.budget, on_disk=options.save is not None)
+        self.on_fork: Callable[[], None] | None = None
+        self.save_failed = False
         self._on_limit = on_limit
-        self._reset_writer()
-        os.register_at_fork(
-            before=lambda: self._writing.acquire(),
-            after_in_parent=lambda: self._writing.release(),
-            after_in_child=self._after_fork,
-        )
+        self._begin()
+        _recorders.add(self)
 
-    def _reset_writer(self) -> None:
-        self._writer: store.Writer | None = None
-        self._written = b""
-        self._writing = threading.RLock()
+    def _begin(self) -> None:
+        self.process = int.from_bytes(os.urandom(7))
+        self._own_file: store.Writer | None = None
+        self._saved_file: store.Writer | None = None
+        self._thread: threading.Thread | None = None
         self._done = threading.Event()
 
     def _after_fork(self) -> None:
-        # Closing the parent's connection here would damage its file, so it stays open and unused.
-        self._inherited = self._writer
-        self._reset_writer()
+        _inherited.extend([self._own_file, self._saved_file])
+        finished = self._done.is_set()
+        self._begin()
+        self.tape.after_fork()
+        if finished:
+            self._done.set()
+        if self.on_fork is not None:
+            self.on_fork()
+
+    @property
+    def has_trained(self) -> bool:
+        """An earlier run's file is not given up for a run that fails to start."""
+        return self.evidence.steps > 0 or self.evidence.time > 1
 
     @property
     def writing(self) -> bool:
-        return self._writer is not None or self.options.folder is None
+        if self.options.save is not None and self._saved_file is None and not self.save_failed:
+            return False
+        return self._thread is not None or self.options.folder is None
+
+    @property
+    def has_own_file(self) -> bool:
+        return self._own_file is not None
 
     def fail(self, error: Exception) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -54,29 +78,62 @@ class Recorder:
         if spot not in self.evidence.blind_spots:
             self.evidence.blind_spots.append(spot)
 
+    def announce(self, note: str) -> None:
+        """Say it now, and again in the report. A warning would not do: the user's filters may make it an error."""
+        if note not in self.evidence.notes:
+            self.evidence.notes.append(note)
+            with contextlib.suppress(OSError, ValueError):
+                print(f"gradwhy: {note}", file=sys.stderr)
+
+    def add_copy(self, parameter: int, step: int, copy: Copy) -> None:
+        if not self.save_failed:
+            self.tape.add_copy(parameter, step, copy)
+            self.evidence.copy_stride = self.tape.stride if self.tape.stride > self.options.every else None
+            if self.options.save is not None and self.tape.size > min(self.options.budget // 2, MAX_QUEUE_BYTES):
+                self.write()
+
     def write(self) -> None:
         """Write now, and from now on at intervals. Only a process that shows a sign of training gets here."""
-        if self.options.folder is None or self._done.is_set():
+        options = self.options
+        if self._done.is_set() or (options.folder is None and options.save is None):
             return
-        with self._writing:
-            try:
-                if self._writer is None:
-                    self._writer = store.Writer(Path(self.options.folder, uuid.uuid4().hex + store.SUFFIX))
-                    threading.Thread(target=self._keep_writing, name="gradwhy", daemon=True).start()
-                record = store.encode(self.evidence)
-                if record != self._written:
-                    self._writer.write(record)
-                    self._written = record
-            except Exception as error:  # a full disk ends the recording, not the training
-                self.fail(error)
-                self._done.set()
+        with _writing:
+            record, figures = store.encode(self.evidence), self.tape.figures()
+            if options.save is not None and not self.save_failed and self.has_trained:
+                try:
+                    self._saved_file = self._saved_file or self._writer(Path(options.save))
+                    self._saved_file.write(record, figures, self.tape.take_changes())
+                except Exception as error:  # a full disk ends the recording, not the training
+                    self.save_failed = True
+                    self.tape.take_changes()
+                    self.announce(f"saving to {options.save} stopped at step {self.evidence.steps}: {error}")
+                    record = store.encode(self.evidence)
+            if options.folder is not None:
+                try:
+                    self._own_file = self._own_file or self._writer(
+                        Path(options.folder, f"{self.process}{store.SUFFIX}")
+                    )
+                    self._own_file.write(record, figures)
+                except Exception as error:
+                    self.options = options._replace(folder=None)
+                    self.announce(
+                        f"the report ends at step {self.evidence.steps}, for want of a place to write: {error}"
+                    )
+            if self._thread is None and self.evidence.ending == "running":
+                self._thread = threading.Thread(
+                    target=self._keep_writing, args=[self._done], name="gradwhy", daemon=True
+                )
+                self._thread.start()
 
-    def _keep_writing(self) -> None:
+    def _writer(self, path: Path) -> store.Writer:
+        return store.Writer(path, self.options.run, self.process, self.options.settings or {})
+
+    def _keep_writing(self, done: threading.Event) -> None:
         pause = WRITE_INTERVAL_S
-        while not self._done.wait(pause):
+        while not done.wait(pause):
             start = time.thread_time()
             self.write()
-            pause = max(WRITE_INTERVAL_S, (time.thread_time() - start) / MAX_WRITING_SHARE)
+            pause = min(max(WRITE_INTERVAL_S, (time.thread_time() - start) / MAX_WRITING_SHARE), 5)
 
     def reach_limit(self) -> None:
         self.finish("stopped")
@@ -89,6 +146,30 @@ class Recorder:
         if evidence.time or evidence.parameters or evidence.failures:
             self.write()
         self._done.set()
-        with self._writing:
-            if self._writer is not None:
-                self._writer.close()
+        with _writing:
+            for file in (self._own_file, self._saved_file):
+                if file is not None:
+                    file.close()
+            self._own_file = self._saved_file = None
+        if self._thread is not None:
+            self._thread.join(1)
+            self._thread = None
+
+    def resume(self) -> None:
+        self.evidence.ending = "running"
+        self._done = threading.Event()
+
+
+def _after_fork_in_child() -> None:
+    global _writing
+    _writing = threading.RLock()
+    for recorder in list(_recorders):
+        recorder._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _writing.acquire(),
+        after_in_parent=lambda: _writing.release(),
+        after_in_child=_after_fork_in_child,
+    )

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FrameType
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -70,15 +71,16 @@ def frames() -> Iterator[FrameType]:
 class Where:
     """The user's frames, innermost first, and the library line that the innermost one had reached."""
 
-    __slots__ = ("library", "stack")
+    __slots__ = ("found", "library", "stack")
 
-    def __init__(self, stack: list[Position], library: Position | None = None) -> None:
+    def __init__(self, stack: list[Position], library: Position | None = None, found: Site | None = None) -> None:
+        self.found = found  # in the source, for what ran before watching began
         self.stack = stack
         self.library = library
 
     @property
     def key(self) -> tuple[int, int]:
-        return (id(self.stack[0][0]), self.stack[0][1]) if self.stack else (0, 0)
+        return (id(self.stack[0][0]), self.stack[0][1]) if self.stack else (0, id(self.found))
 
     @property
     def path(self) -> tuple[tuple[int, int], ...]:
@@ -90,7 +92,7 @@ class Where:
 
     def site(self) -> Site | None:
         if not self.stack:
-            return resolve(self.library) if self.library else None
+            return resolve(self.library) if self.library else self.found
         site = resolve(self.stack[0])
         return replace(site, library=resolve(self.library)) if self.library else site
 
@@ -136,7 +138,7 @@ def _span(file: str, function: str, line: int, end_line: int, column: int | None
     cut = [*lines[:-1], lines[-1][:end]]
     text = " ".join(part.strip() for part in [cut[0][start:], *cut[1:]])
     return Site(
-        file=file.encode(errors="replace").decode(),
+        file=_cell_name(file) or file.encode(errors="replace").decode(),
         line=line,
         column=start,
         end_column=end if len(lines) == 1 else len(source.rstrip()),
@@ -145,6 +147,18 @@ def _span(file: str, function: str, line: int, end_line: int, column: int | None
         text=text[:200],
         ignores=tuple(code for part in lines for code in ignored_codes(part)),
     )
+
+
+def _shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython is not None and hasattr(ipython, "get_ipython") else None
+
+
+def _cell_name(file: str) -> str | None:
+    """`Cell In[3]`, as in a notebook's tracebacks."""
+    describe = getattr(getattr(_shell(), "compile", None), "format_code_name", None)
+    name = describe(file) if describe else None
+    return " ".join(name) if name else None
 
 
 def _characters(line: str, byte_count: int) -> int:
@@ -189,25 +203,45 @@ def item_assignments(key: str) -> list[Site]:
     ]
 
 
-def filling_site(name: str) -> Site | None:
-    """The last statement in the running files that assigns to a container of this name, or adds to it."""
-    for file in dict.fromkeys(code.co_filename for code, _ in here().stack):
-        found = [
-            node
-            for node in syntax(file)
-            if (isinstance(node, ast.Assign) and _ends_in(node.targets[0], name))
-            or (isinstance(node, ast.Call) and _is_append(node.func) and _ends_in(node.func, name))
-        ]
+def filling_site(name: str, function: CodeType | None = None) -> Site | None:
+    """The last statement that assigns to a variable or attribute of this name, or appends to it.
+
+    It is looked for in one function, or else in what has run so far of the running files, and in a notebook's cells.
+    """
+    if function is not None:
+        last = max(line for *_, line in function.co_lines() if line)
+        spans = {function.co_filename: range(function.co_firstlineno, last + 1)}
+    else:
+        spans = {}
+        for position in here().stack:  # the innermost frame of a file says how far it has come
+            spans.setdefault(position[0].co_filename, range(resolve(position).line + 1))
+        cells = [file for file in reversed(list(linecache.cache)) if _cell_name(file)] if _shell() else []
+        spans |= {file: range(sys.maxsize) for file in cells if file not in spans}
+    for file, lines in spans.items():
+        found = [node for node in _fillings(file).get(name, ()) if node.lineno in lines]
         if found:
-            return node_site(file, max(found, key=lambda node: node.lineno))
+            return node_site(file, max(found, key=lambda node: node.lineno), function.co_qualname if function else "")
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _fillings(file: str) -> dict[str, list[ast.Assign | ast.Call]]:
+    found: dict[str, list[ast.Assign | ast.Call]] = {}
+    for node in syntax(file):
+        if isinstance(node, ast.Assign):
+            first = node.targets[0]
+            for target in first.elts if isinstance(first, ast.Tuple) else [first]:
+                found.setdefault(_last_name(target), []).append(node)
+        elif isinstance(node, ast.Call) and _is_append(node.func):
+            found.setdefault(_last_name(node.func), []).append(node)
+    return found
 
 
 def _is_append(node: ast.expr) -> bool:
     return isinstance(node, ast.Attribute) and node.attr in ("append", "extend")
 
 
-def _ends_in(node: ast.expr, name: str) -> bool:
+def _last_name(node: ast.expr) -> str:
     while isinstance(node, ast.Subscript | ast.Attribute) and (isinstance(node, ast.Subscript) or _is_append(node)):
         node = node.value
-    return getattr(node, "id", None) == name or getattr(node, "attr", None) == name
+    return getattr(node, "id", "") or getattr(node, "attr", "")

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
+from itertools import groupby
 
 MAX_ENTRIES = 6
-_INDEX = re.compile(r"(?<=[.\[])\d+(?=[.\]])")
+_INDEX = re.compile(r"(?<=[.\[])(\d+)(?=[.\]])")
 
 
 def fold(names: list[str], everyone: list[str]) -> str:
@@ -17,13 +18,24 @@ def fold(names: list[str], everyone: list[str]) -> str:
         {next(n for n in names if n.startswith(e[:-1])) if e in lone else e: count for e, count in entries.items()}
     )
     if len(entries) > MAX_ENTRIES:  # the same part of many numbered blocks
-        alike: Counter[str] = Counter()
+        alike: dict[tuple[str, ...], dict[str, int]] = {}
         for entry, count in entries.items():
-            alike[_INDEX.sub("#", entry)] += count
-        entries = alike
+            before, *rest = _INDEX.split(entry, maxsplit=1)
+            alike.setdefault((before, *rest[1:]), {})[rest[0] if rest else ""] = count
+        entries = Counter({_ranges(list(counts)).join(parts): sum(counts.values()) for parts, counts in alike.items()})
     shown = [entry if count == 1 else f"{entry} ({count})" for entry, count in list(entries.items())[:MAX_ENTRIES]]
-    rest = sum(list(entries.values())[MAX_ENTRIES:])
-    return ", ".join(shown) + (f" and {rest} more" if rest else "")
+    others = sum(list(entries.values())[MAX_ENTRIES:])
+    return ", ".join(shown) + (f" and {others} more" if others else "")
+
+
+def _ranges(indices: list[str]) -> str:
+    """`{0-3,7}`"""
+    if len(indices) == 1:
+        return indices[0]
+    numbers = sorted(map(int, indices))
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    parts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return "{" + ",".join(parts if len(parts) <= 5 else [*parts[:3], "...", parts[-1]]) + "}"
 
 
 def _prefixes(name: str) -> list[str]:

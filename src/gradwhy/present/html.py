@@ -5,7 +5,7 @@ import hashlib
 import math
 import warnings
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from gradwhy import extras
 from gradwhy.findings import Report
-from gradwhy.present import paths, terminal
+from gradwhy.present import paths, phrases, terminal
 from gradwhy.present.fold import fold
 from gradwhy.tape import FIGURES
 
@@ -67,7 +67,7 @@ def _render(template: str, report: Report, **context: Any) -> str:
             statuses=dict(sorted(statuses.items(), key=lambda item: _WORST_FIRST.index(item[0]))),
             levels=Counter(finding.level for finding in report.findings if finding.level != "note"),
             folded=lambda names: fold(names, everyone),
-            duration=terminal._Page(False, report)._duration,
+            duration=partial(phrases.duration, report),
             max_open=terminal.MAX_FINDINGS,
             **context,
         )
@@ -84,7 +84,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(prose=_prose, counted=terminal._count, shorter=paths.shorter)
+    environment.filters.update(prose=_prose, counted=phrases.count, shorter=paths.shorter)
     return environment
 
 

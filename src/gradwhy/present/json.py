@@ -1,8 +1,6 @@
 """The report as JSON. docs/reports.md describes the fields; they are a promise to other programs."""
 
 import json
-import re
-from pathlib import Path
 from typing import Any
 
 from gradwhy.evidence import Site
@@ -13,7 +11,11 @@ SCHEMA = 1
 
 
 def render(report: Report) -> str:
-    document = {
+    return json.dumps(document(report), indent=2) + "\n"
+
+
+def document(report: Report) -> dict[str, Any]:
+    return {
         "schema": SCHEMA,
         "verdict": report.verdict,
         "steps": report.steps,
@@ -22,12 +24,6 @@ def render(report: Report) -> str:
         "complete": report.complete,
         "notes": report.notes,
     }
-    return json.dumps(document, indent=2) + "\n"
-
-
-def is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return re.match(rb'\s*{\s*"schema":\s*\d+,\s*"verdict"', file.read(200)) is not None
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

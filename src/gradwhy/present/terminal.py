@@ -9,12 +9,12 @@ from typing import TextIO
 
 from gradwhy.evidence import Site
 from gradwhy.findings import Finding, Report
-from gradwhy.present import paths
+from gradwhy.present import paths, phrases
 from gradwhy.present.fold import fold
 
 WIDTH = 80
 MAX_FINDINGS = 5
-_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "gutter": "1;34", "bold": "1"}
+COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "gutter": "1;34", "bold": "1"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _CODE = re.compile(r"`[^`]{1,44}`")
 _GLUE = "\0"  # stands for a space at which a line must not break
@@ -51,13 +51,13 @@ def _plain(text: str) -> str:
     return _CONTROL.sub("?", text.replace("\t", "    "))
 
 
-def _columns(text: str) -> int:
+def columns(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
 
 
-def _wrap(text: str, first: str, rest: str) -> list[str]:
+def wrap(text: str, first: str, rest: str) -> list[str]:
     text = _CODE.sub(lambda match: match[0].replace(" ", _GLUE), _plain(text))
-    width = WIDTH - min(max(_columns(text) - len(text), 0), WIDTH // 2)
+    width = WIDTH - min(max(columns(text) - len(text), 0), WIDTH // 2)
     lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
     return [line.replace(_GLUE, " ") for line in lines]
 
@@ -68,19 +68,19 @@ def _excerpt(site: Site, room: int) -> tuple[str, int, int]:
     before, span, after = map(
         _plain, (source[: site.column], source[site.column : site.end_column], source[site.end_column :])
     )
-    if _columns(before + span + after) > room:
+    if columns(before + span + after) > room:
         before = before.lstrip()
-    if _columns(before + span) > room - 3 and len(before) > 20:
-        while _columns(before) > max(room - 6 - _columns(span), 12):
+    if columns(before + span) > room - 3 and len(before) > 20:
+        while columns(before) > max(room - 6 - columns(span), 12):
             before = before[1:]
         before = "..." + before
     line = before + span + after
-    if _columns(line) > room:
-        while _columns(line) > room - 3:
+    if columns(line) > room:
+        while columns(line) > room - 3:
             line = line[:-1]
         line += "..."
-    offset = _columns(before)
-    return line, offset, max(min(_columns(span), room - offset), 1)
+    offset = columns(before)
+    return line, offset, max(min(columns(span), room - offset), 1)
 
 
 class _Page:
@@ -93,10 +93,10 @@ class _Page:
         return "\n".join(self.lines) + "\n"
 
     def _paint(self, text: str, style: str) -> str:
-        return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if self._colour else text
+        return f"\x1b[{COLOURS[style]}m{text}\x1b[0m" if self._colour else text
 
     def paragraph(self, head: str, style: str, text: str, indent: str = "  ") -> None:
-        first, *rest = _wrap(head + text, "", indent)
+        first, *rest = wrap(head + text, "", indent)
         self.lines += [self._paint(head, style) + first[len(head) :], *rest]
 
     def brief(self, finding: Finding) -> None:
@@ -120,18 +120,14 @@ class _Page:
         self._gutter(margin)
         if finding.parameters:
             names = fold(finding.parameters, [parameter.name for parameter in self._report.parameters])
-            self._remark("stuck" if finding.stuck else "affects", names + self._duration(finding), margin)
+            self._remark(
+                "stuck" if finding.stuck else "affects", names + phrases.duration(self._report, finding), margin
+            )
         for note in finding.notes:
             self._remark("note", note, margin)
         self._remark("help", finding.fix, margin)
         self._remark("more", f"gradwhy rule {finding.code}", margin)
         self.lines.append("")
-
-    def _duration(self, finding: Finding) -> str:
-        steps = self._report.steps
-        if not finding.stuck or steps < 2 or finding.since >= steps:
-            return ""
-        return f", from step {finding.since:,} of {steps:,}" if finding.since else f", for all {steps:,} steps"
 
     def _place(self, arrow: str, site: Site, margin: int) -> None:
         function = f" in {site.function}" if site.function not in ("", "<module>") else ""
@@ -148,17 +144,17 @@ class _Page:
         line, offset, width = _excerpt(site, room)
         self._gutter(margin, line, str(site.line))
         label, underline = _plain(label), mark * width if line else ""
-        if offset + width + 1 + _columns(label) <= room:
+        if offset + width + 1 + columns(label) <= room:
             self._gutter(margin, " " * offset + self._paint(f"{underline} {label}".strip(), style))
             return
         self._gutter(margin, " " * offset + self._paint(underline, style))
-        indent = " " * (margin + 3 + max(min(offset, room - _columns(label)), 0))
-        for part in _wrap(label, indent, indent):
+        indent = " " * (margin + 3 + max(min(offset, room - columns(label)), 0))
+        for part in wrap(label, indent, indent):
             self._gutter(margin, indent[margin + 3 :] + self._paint(part.strip(), style))
 
     def _remark(self, kind: str, text: str, margin: int) -> None:
         head = f"{' ' * margin} = {kind}: "
-        first, *rest = _wrap(text, head, " " * len(head))
+        first, *rest = wrap(text, head, " " * len(head))
         painted = f"{' ' * margin} {self._paint('=', 'gutter')} {self._paint(f'{kind}:', 'bold')} "
         self.lines += [painted + first[len(head) :], *rest]
 
@@ -168,19 +164,19 @@ class _Page:
         learning = statuses.pop("learning", 0)
         others = ", ".join(f"{count} {status}" for status, count in statuses.items())
         others += f"{'; ' if others else ''}{report.ignored} ignored" if report.ignored else ""
-        length = _count(report.steps, "step") if report.steps else _count(report.backwards, "backward pass", "es")
-        tally = f"{learning} of {_count(len(report.parameters), 'parameter')} learned in {length}"
+        length = (
+            phrases.count(report.steps, "step")
+            if report.steps
+            else phrases.count(report.backwards, "backward pass", "es")
+        )
+        tally = f"{learning} of {phrases.count(len(report.parameters), 'parameter')} learned in {length}"
         if report.verdict == "problems":
             levels = Counter(finding.level for finding in report.findings if finding.level != "note")
-            found = " and ".join(_count(count, level) for level, count in levels.items())
+            found = " and ".join(phrases.count(count, level) for level, count in levels.items())
             self.paragraph(f"gradwhy: {found}", next(iter(levels)), f"; {tally}")
         elif report.verdict == "learning":
             self.paragraph("gradwhy: learning", "good", f"; {tally}" + (f" ({others})" if others else ""))
         else:
             self.paragraph("gradwhy: no-training-seen", "warning", "")
         for note in report.notes:
-            self.lines += _wrap(note, "  - ", "    ")
-
-
-def _count(number: int, noun: str, ending: str = "s") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else ending}"
+            self.lines += wrap(note, "  - ", "    ")

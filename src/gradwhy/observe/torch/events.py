@@ -35,6 +35,8 @@ class Events:
     def module_attribute_set(self, module: nn.Module, name: str, value: object) -> None:
         if isinstance(value, nn.Module | nn.Parameter):
             self._registry.place(value)
+            if (weight := self._registry.weights.get(value)) is not None and weight.in_forward and not weight.listed:
+                weight.record.path = f"{type(module).__name__}.{name}"  # it may be gone before it can be named
         elif isinstance(value, Tensor):
             if next(sites.frames()).f_code.co_name == "__init__":
                 self._registry.place(value)

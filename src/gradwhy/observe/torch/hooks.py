@@ -207,6 +207,9 @@ def _modules(observer: Observer) -> None:
     def loading(*args: Any, **kwargs: Any) -> None:
         observer.aliases.handed_over(_argument(args, kwargs, 1, "state_dict"), "loaded")
         events.loading(args[0])
+        observer.bring_up_to_date()
+        if observer.chronicle is not None and not observer.stepping.active:
+            observer.chronicle.catch_up(now=True)  # the last step's values are about to be replaced
 
     def restored(args: tuple[Any, ...], *_: object) -> None:
         """A copy, or one that was unpickled."""
@@ -261,12 +264,13 @@ def _parameter_creation(observer: Observer) -> None:
 
     new = guard.around(nn.Parameter.__new__, after=wrapped("Parameter"))
     guard.patches.set(nn.Parameter, "__new__", staticmethod(new))
-    guard.patches.set(private.variable_metaclass(), "__call__", guard.around(type.__call__, after=wrapped("Variable")))
+    call = vars(private.variable_metaclass()).get("__call__", type.__call__)
+    guard.patches.set(private.variable_metaclass(), "__call__", guard.around(call, after=wrapped("Variable")))
 
 
 def _parameter_attributes(observer: Observer) -> None:
     guard, events, pulse = observer.guard, observer.events, observer.pulse
-    set_attribute = Tensor.__setattr__
+    set_attribute = nn.Parameter.__setattr__
 
     def gradient_set(tensor: Tensor, value: object) -> None:
         pulse.gradient_assigned(observer.registry.add(tensor), value)
@@ -306,6 +310,8 @@ def _aliases(observer: Observer) -> None:
                 tracebacks.drop_our_frames(error)
                 raise
             caller = sys._getframe(1)
+            while caller.f_code is sys._getframe().f_code and caller.f_back:  # another watcher's
+                caller = caller.f_back
             code = caller.f_code
             if sites.kind_of(code.co_filename) == sites.USER or code.co_name == private.STATE_DICT_FUNCTION:
                 if not aliases.is_working_line((id(code), caller.f_lasti)):
@@ -318,9 +324,9 @@ def _aliases(observer: Observer) -> None:
     def saving(*args: Any, **kwargs: Any) -> None:
         aliases.handed_over(_argument(args, kwargs, 0, "obj"), "saved")
 
-    data: Any = Tensor.data
+    data: Any = nn.Parameter.data
     guard.patches.set(nn.Parameter, "data", property(watched(data.__get__), data.__set__))
-    guard.patches.set(nn.Parameter, "detach", functools.wraps(Tensor.detach)(watched(Tensor.detach)))
+    guard.patches.set(nn.Parameter, "detach", functools.wraps(Tensor.detach)(watched(nn.Parameter.detach)))
     guard.wrap(torch, "save", saving)
     guard.patches.set(torch.serialization, "save", torch.save)  # pickle finds a function by its home module
 
@@ -343,19 +349,16 @@ def _compiler(observer: Observer) -> None:
     """A mode that is on during a compiled call is compiled into it, and changes the graphs and the bits."""
     guard = observer.guard
 
-    def enter() -> Callable[[], None]:
-        guard.run(observer.enter_compiled)
-        return guard.hook(observer.leave_compiled)
-
     def built(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
         if error is None:
-            private.around_compiled_calls(args[0], enter)
+            observer.bracket_compiled_calls(args[0])
 
     def imported(module: ModuleType) -> None:
-        if guard.open:
-            guard.wrap(private.compile_context(module), "__init__", after=built)
+        guard.wrap(private.compile_context(module), "__init__", after=built)
 
-    wrapt.register_post_import_hook(imported, private.COMPILER_MODULE)
+    waiting = [imported]  # an import hook cannot be taken back, but it can be emptied
+    guard.patches.on_undo(waiting.clear)
+    wrapt.register_post_import_hook(lambda module: [hook(module) for hook in waiting], private.COMPILER_MODULE)
 
 
 def _tensor_swaps(observer: Observer) -> None:

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,8 +17,9 @@ from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import private, probes
 from gradwhy.observe.torch.aliases import Aliases
 from gradwhy.observe.torch.blame import Blame
+from gradwhy.observe.torch.chronicle import Chronicle
 from gradwhy.observe.torch.dataflow import Op
-from gradwhy.observe.torch.events import Events
+from gradwhy.observe.torch.events import Events, parameters_below
 from gradwhy.observe.torch.graph import BackwardTrace
 from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.lineage import Lineage
@@ -69,8 +71,10 @@ class Observer:
         self._mode = TraceMode(self.guard, self.tracer, self._halt_trace)
         self.schedule = schedule.Schedule(recorder.options)
         self.backward: Backward | None = None
+        self.chronicle = Chronicle(recorder, registry) if recorder.options.history else None
         self.stepping = Stepping(self)
         self._compiled_depth = 0
+        self._halted = False
         self._can_trace = True
         self._complete = True  # every op since the last backward was traced
         self._curious = False
@@ -84,8 +88,31 @@ class Observer:
         return self._mode.allowance > 0
 
     def start(self) -> None:
+        self.guard.open = not self._halted
+        self.pulse.ending = False
+        self.recorder.on_fork = self._after_fork
+        if self.chronicle is not None:
+            self.chronicle.resume()
+        if self.evidence.time:
+            self.schedule.request_trace(self.evidence.time, self.evidence.steps)
         self._allow(schedule.OPS_BETWEEN_BACKWARDS)
-        os.register_at_fork(after_in_child=self._after_fork)
+
+    def keep_only(self, models: list[torch.nn.Module]) -> None:
+        if models and self.chronicle is not None:
+            tensors = (tensor for model in models for tensor in parameters_below(model))
+            self.chronicle.only = {weight for tensor in tensors if (weight := self.registry.weights.get(tensor))}
+
+    def refresh_survey(self) -> None:
+        if self.registry.changed:
+            self.survey.refresh()
+
+    def bring_up_to_date(self) -> None:
+        """For a reader. An update by hand is otherwise only noticed by the next backward."""
+        if self.backward is None and not self.stepping.active:
+            if self.pulse.moved_by_hand():
+                self.end_stretch()
+            if self.chronicle is not None:
+                self.chronicle.bring_up_to_date(final=False)
 
     def stop(self) -> None:
         self.guard.run(self._close)
@@ -93,6 +120,10 @@ class Observer:
         self._mode.allowance = 0
         self._mode.place(False)
         self.guard.patches.undo()
+        self.lineage.clear()
+        self.backward, self.stepping.active = None, []
+        if self.chronicle is not None:
+            self.chronicle.release()
 
     def _close(self) -> None:
         if not (self.evidence.time or self.evidence.optimizers):
@@ -100,9 +131,11 @@ class Observer:
             return
         self.pulse.ending = True
         self.end_stretch()
+        self.pulse.note_changes()
         self.aliases.count_piles()
-        if self.registry.changed:
-            self.survey.refresh()
+        self.refresh_survey()
+        if self.chronicle is not None:
+            self.chronicle.bring_up_to_date(final=True)
 
     def _after_fork(self) -> None:
         """Most children are loader workers. One that trains is traced again from its first backward."""
@@ -113,7 +146,7 @@ class Observer:
     def _halt(self, error: Exception) -> None:
         """Evidence with a hole in it could look like a fault, so it ends here."""
         self.recorder.fail(error)
-        self.guard.open = False
+        self.guard.open, self._halted = False, True
         self._mode.allowance = 0
         if self.backward is not None and self.backward.trace is not None:
             self.backward.trace.remove_hooks()
@@ -170,12 +203,20 @@ class Observer:
                 self._complete = False
                 self._allow(schedule.OPS_AFTER_WAKING)
 
-    def enter_compiled(self) -> None:
+    def bracket_compiled_calls(self, context: Any) -> None:
+        def enter() -> Callable[[], None]:
+            self.guard.run(self._enter_compiled)
+            return leave
+
+        leave = self.guard.hook(self._leave_compiled)
+        self.guard.patches.on_undo(private.around_compiled_calls(context, enter))
+
+    def _enter_compiled(self) -> None:
         self._compiled_depth += 1
         self.recorder.blind("code under torch.compile")
         self.place_mode()
 
-    def leave_compiled(self) -> None:
+    def _leave_compiled(self) -> None:
         self._compiled_depth = max(self._compiled_depth - 1, 0)
         self.place_mode()
 
@@ -214,8 +255,7 @@ class Observer:
         evidence, pulse, traced = self.evidence, self.pulse, self.tracing
         self.end_stretch()
         if traced or self.schedule.looks(evidence.time, evidence.steps):
-            if self.registry.changed:
-                self.survey.refresh()
+            self.refresh_survey()
             pulse.start_looking()
             self._curious = self.aliases.count_piles()
         else:
@@ -223,6 +263,8 @@ class Observer:
         self.registry.bury()
         self.check_limit()
         sources = [source for root in backward.roots if traced and (source := self.lineage.source(root))]
+        if not evidence.backwards and os.environ.get("RANK", "").isdigit():
+            evidence.rank = int(os.environ["RANK"])
         evidence.time += 1
         evidence.backwards += 1
         evidence.last_backward, evidence.graphless = backward.where.site(), None
@@ -257,7 +299,11 @@ class Observer:
             ):
                 evidence.steps += 1
                 self.update_time = evidence.time
+                if self.chronicle is not None:
+                    self.chronicle.catch_up()
             pulse.note_dry()
+        if self.chronicle is not None and pulse.looking:
+            self.chronicle.after_stretch()
 
     def _is_busy(self, record: Optimizer) -> bool:
         """Weights that move between an optimizer's steps, as in SAM, are part of its update."""
@@ -292,9 +338,11 @@ class Observer:
             wanted = None if backward.inputs is None else {w for tensor in backward.inputs if (w := find(tensor))}
             backward.trace.explain(self.evidence, wanted)
         if pulse.looking:
-            if self.registry.changed:
-                self.survey.refresh()
+            self.refresh_survey()
             self.survey.note_modes()
+            pulse.mark_newcomers()
+            if self.chronicle is not None:
+                self.chronicle.after_backward(pulse.gradients, any(step.closure for step in self.stepping.active))
         roots, reached = backward.roots, backward.reached
         pulse.surprised |= self.non_finite.after_backward(roots, reached, backward.trace, backward.where, pulse.looking)
 
@@ -312,7 +360,6 @@ class Observer:
     def write_if_due(self, now: bool = False) -> None:
         time = self.evidence.time
         if now or (time <= 64 and time.bit_count() == 1) or not self.recorder.writing:
-            self.evidence.rank = int(os.environ["RANK"]) if os.environ.get("RANK", "").isdigit() else None
             self.recorder.write()
 
     def check_limit(self) -> None:
@@ -320,6 +367,8 @@ class Observer:
         if limit is not None and not self.stepping.active:
             if evidence.steps >= limit or evidence.time - self.update_time >= max(limit, PASSES_WITHOUT_UPDATE):
                 self.aliases.count_piles()
+                if self.chronicle is not None:
+                    self.chronicle.bring_up_to_date(final=True)
                 self.recorder.reach_limit()
 
 

@@ -44,10 +44,19 @@ class Optimizers:
         self._update_order = 0
         self.scalers: WeakIdMap[Where] = WeakIdMap()
 
-    def stepper(self, optimizer: torch.optim.Optimizer) -> Stepper:
+    def adopt(self, optimizer: torch.optim.Optimizer, where: Where) -> None:
+        if self._steppers.get(optimizer) is None:
+            record = self.stepper(optimizer, where).record
+            record.adopted, record.order = True, 0
+
+    def begins_update(self, stepper: Stepper) -> bool:
+        """Optimizers that take turns, as a GAN's do, share one update."""
+        return stepper in self._in_update or not self._in_update or stepper.record.order > self._update_order
+
+    def stepper(self, optimizer: torch.optim.Optimizer, where: Where | None = None) -> Stepper:
         stepper = self._steppers.get(optimizer)
         if stepper is None:
-            where = outside_constructor(sites.here(), optimizer)
+            where = where or outside_constructor(sites.here(), optimizer)
             record = Optimizer(type(optimizer).__name__, built=where.site(), order=self._registry.next_number())
             record.name = names.assigned_name(record.built) or record.name
             stepper = self._steppers[optimizer] = Stepper(record, where)
@@ -99,20 +108,19 @@ class Optimizers:
             old.rebuilt = True
             return old
         line.append(stepper)
-        alive = {id(other) for _, other in self._steppers.items()} if len(line) > 2 * MAX_DEAD_PER_LINE else None
-        if alive is not None:
-            for dead in [old for old in line if id(old) not in alive][MAX_DEAD_PER_LINE:]:
-                line.remove(dead)
-                self._forget(dead.record)
+        if len(line) > MAX_DEAD_PER_LINE:
+            for buried in [old for old in line if not self._evidence.parameters.keys() & old.record.parameters]:
+                line.remove(buried)
+                self._forget(buried.record)
         return stepper
 
     def _forget(self, record: Optimizer) -> None:
         self._evidence.optimizers = [other for other in self._evidence.optimizers if other is not record]
 
     def count_step(self, optimizer: torch.optim.Optimizer, stepper: Stepper, looking: bool) -> list[float | None]:
-        """Optimizers that take turns, as a GAN's do, share one update. Returns each parameter's rate."""
+        """Returns each parameter's rate."""
         evidence, record = self._evidence, stepper.record
-        if stepper in self._in_update or not self._in_update or record.order > self._update_order:
+        if self.begins_update(stepper):
             evidence.steps += 1
             self._in_last_update, self._in_update = self._in_update, set()
             self._update_order = self._registry.next_number()
@@ -151,7 +159,9 @@ class Optimizers:
 
     def update_is_whole(self) -> bool:
         """Whether every optimizer that takes part in an update has had its turn."""
-        expected = self._in_last_update or {stepper for _, stepper in self._steppers.items()}
+        expected = self._in_last_update or {
+            stepper for _, stepper in self._steppers.items() if not stepper.record.adopted
+        }
         return expected <= self._in_update
 
     def note_scaler(self, stepper: Stepper, scaler: object) -> None:

@@ -119,8 +119,11 @@ def compile_context(module: ModuleType) -> Any:
     return module.OptimizeContext
 
 
-def around_compiled_calls(context: Any, enter: Callable[[], Callable[[], None]]) -> None:
-    context.enter_exit_hooks.append(enter)
+def around_compiled_calls(context: Any, enter: Callable[[], Callable[[], None]]) -> Callable[[], None]:
+    """Returns what undoes it."""
+    hooks = context.enter_exit_hooks
+    hooks.append(enter)
+    return lambda: hooks.remove(enter)
 
 
 def script_as(function: Callable[..., Any], operator: str) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from gradwhy.observe.torch import private
 
 SAMPLE_SIZE = 1024
+BUCKETS = 1021  # a prime, so that rows of any width fall into different ones
 
 _detach = Tensor.detach
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
@@ -122,3 +123,43 @@ def address(tensor: Tensor) -> int:
     """Of its storage, or 0."""
     values = plain(tensor)
     return 0 if values is None else values.untyped_storage().data_ptr()
+
+
+def norm(tensor: Tensor) -> float:
+    """The Euclidean norm: infinity if any element is not finite, and NaN if it cannot be measured."""
+    values = plain(tensor.coalesce() if tensor.is_sparse else tensor)
+    if values is None:
+        return math.nan
+    result = torch.linalg.vector_norm(values, dtype=torch.promote_types(values.dtype, torch.float32)).item()
+    if not 1e-15 < result < 1e15 and (size := largest(values)):  # squares underflow and overflow
+        result = size * torch.linalg.vector_norm(values.cpu().double() / size).item()
+    return result if math.isfinite(result) else math.inf
+
+
+def elements(tensor: Tensor) -> NDArray[Any] | None:
+    values = plain(tensor)
+    if values is None:
+        return None
+    return values.to("cpu", torch.promote_types(values.dtype, torch.float32), copy=True).reshape(-1).numpy()
+
+
+def buckets(tensor: Tensor) -> NDArray[Any] | None:
+    """Sums of every 1,021st element. A change in a few scattered elements moves these by about as much."""
+    values = plain(tensor)
+    if values is None:
+        return None
+    flat = _flat(values)
+    rows = flat[: flat.numel() - flat.numel() % BUCKETS].view(-1, BUCKETS)
+    sums = sum(part.cpu().sum(0, dtype=torch.float64) for part in rows.split(512))
+    return np.concatenate([np.asarray(sums), flat[rows.numel() :].cpu().double().numpy()])
+
+
+def bits(tensor: Tensor) -> NDArray[Any] | None:
+    """An exact copy on the CPU, in memory of numpy's own."""
+    if tensor.layout is not torch.strided or (plain(tensor) is None and tensor.numel()):
+        return None
+    values = _detach(tensor)
+    values = values.view(torch.int16) if values.dtype is torch.bfloat16 else values
+    copy = np.empty(values.shape, str(values.dtype).removeprefix("torch."))
+    torch.from_numpy(copy).copy_(values)
+    return copy

@@ -27,6 +27,7 @@ class Pulse:
         self.step_time = 0  # of any optimizer's last step
         self.clearing_all = False
         self.ending = False  # no forward pass follows the last step, so nothing has had the chance to undo it
+        self.gradients: dict[Weight, Tensor] = {}  # of the backward in progress
         self._look_since = 0
         self._cleared_by: Where | None = None
         self._before: dict[Weight, tuple[Tensor, Tensor | None, int]] = {}
@@ -63,12 +64,23 @@ class Pulse:
         """End the stretch since the last backward. Returns whether code other than an optimizer updated a weight."""
         if not self.looking:
             return self._canary_moved()
-        pairs = [pair for pair in self._registry.weights.items() if pair[1].listed]
+        pairs = self._registry.taking_part()
         by_hand = [weight for tensor, weight in pairs if self._compare(tensor, weight, traced)]
         if by_hand:
             self._canary = min(by_hand, key=lambda weight: math.prod(weight.record.shape))
         self._canary_value = self._canary.mark if self._canary else None
         return bool(by_hand)
+
+    def moved_by_hand(self) -> bool:
+        """Whether `close` would find an update, asked without ending the stretch."""
+        known = [(self._canary, self._canary_value)] if self._canary else []
+        if self.looking:
+            known = [(weight, weight.mark) for _, weight in self._registry.taking_part() if weight.fed_since_mark]
+        for weight, old in known if self.step_time < self._evidence.time else ():
+            tensor = self._registry.weights.at(weight.key)
+            if old is not None and tensor is not None and (now := probes.fingerprint(tensor)) and not now.same(old):
+                return True
+        return False
 
     def _canary_moved(self) -> bool:
         """With no optimizer to count steps, one small weight is read at every backward."""
@@ -89,6 +101,7 @@ class Pulse:
         self._check_finite(tensor, weight, now, first=old is None)
         if old is None:
             return False
+        record.changed |= not now.same(old)
         if stepped is not None:
             # L-BFGS has done its moving before its last backward.
             if weight.step_moved and adjacent and not stepped.same(old) and not self.ending:
@@ -187,6 +200,7 @@ class Pulse:
                 self.newcomer |= record.zero.looks < 2 and record.standing == "registered"
         if self.looking:
             self._measure(reached)
+            self.gradients.update((weight, gradient) for _, weight, gradient in reached)
         return [(tensor, weight) for tensor, weight, _ in reached]
 
     def _measure(self, reached: list[tuple[Tensor, Weight, Tensor]]) -> None:
@@ -203,8 +217,21 @@ class Pulse:
                 record.gradient = max(record.gradient, size)
                 record.relative_gradient = max(record.relative_gradient, size / peak if size else 0.0)
 
+    def note_changes(self) -> None:
+        """At the end, for what has been written since the last look."""
+        for tensor, weight in self._registry.taking_part():
+            if not weight.record.changed and weight.mark is not None and (now := probes.fingerprint(tensor)):
+                weight.record.changed = not now.same(weight.mark)
+
+    def mark_newcomers(self) -> None:
+        """Whether a weight takes part may only show in its first backward."""
+        for tensor, weight in self._registry.taking_part():
+            if weight.mark is None:
+                weight.mark, weight.mark_time = probes.fingerprint(tensor), self._evidence.time - 1
+                weight.born_non_finite = weight.mark is not None and bool(np.isinf(weight.mark.values).any())
+
     def after_backward(self) -> None:
-        self._before = {}
+        self._before, self.gradients = {}, {}
 
     def note_dry(self) -> None:
         """After an update by hand: the weights that no optimizer holds and that it had no gradient for."""
@@ -290,6 +317,7 @@ class Pulse:
                 continue
             self._check_finite(tensor, weight, now, first=False)
             changed = not now.same(start)
+            record.changed |= changed
             size = weight.step_gradient if tensor.requires_grad and not record.dry.count else 0.0
             if size and math.isfinite(size):
                 if rate != 0 or changed:

@@ -14,7 +14,8 @@ from gradwhy.observe.torch.probes import Fingerprint
 from gradwhy.observe.weak import WeakIdMap
 
 MAX_BLOCKERS = 6
-MAX_DEAD_PER_LINE = 10  # enough for cross-validation; a loop that builds for ever is only counted
+MAX_DEAD_PER_LINE = 10  # a loop that builds for ever is only counted
+MAX_DEAD_TRAINED = 100  # the folds of a cross-validation, or the trials of a sweep
 
 
 class Weight:
@@ -125,6 +126,12 @@ class Registry:
                 record.standing = "temporary"
             self._evidence.parameters[record.id] = record
 
+    def taking_part(self) -> list[tuple[Tensor, Weight]]:
+        """A model that is only lying in memory is not measured."""
+        pairs = [pair for pair in self.weights.items() if pair[1].listed]
+        active = {w.record.model for _, w in pairs if w.held or w.record.reached or w.record.reaches_loss}
+        return [(t, w) for t, w in pairs if w.held or (w.record.model in active and (w.record.model or not w.passing))]
+
     def publish_used(self) -> None:
         """Bare tensors that the loss depends on, even if no gradient comes back to them."""
         for tensor, weight in self.weights.items():
@@ -152,8 +159,10 @@ class Registry:
             if not (record.reached or weight.held):
                 del evidence.parameters[record.id]
                 continue
-            graves = self._graves[weight.where.path, record.shape, record.path if record.model else ""]
-            if len(graves) < (MAX_DEAD_PER_LINE if weight.held or record.moved else 1):
+            symptoms = record.zero.holds, record.dry.holds, record.still.holds, record.non_finite
+            graves = self._graves[weight.where.path, record.path if record.model else record.shape, symptoms]
+            trained = weight.held or record.moved
+            if len(graves) < (1 if not trained else MAX_DEAD_PER_LINE if record.reached < 10 else MAX_DEAD_TRAINED):
                 graves.append(record)
             else:
                 graves[0].instances += 1

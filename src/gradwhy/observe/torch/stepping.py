@@ -64,6 +64,12 @@ class Stepping:
                 self._plan_step(stepper)
             if self._pulse.looking:
                 self._pulse.mark_step_start(pairs, closure)
+            if (chronicle := self._clock.chronicle) is not None:
+                if self._pulse.looking:
+                    self._clock.refresh_survey()
+                    chronicle.before_step(pairs)
+                if self._optimizers.begins_update(stepper):
+                    chronicle.catch_up()
         if not closure:
             self._count_step(optimizer, step)
 
@@ -82,8 +88,7 @@ class Stepping:
             pulse.start_looking()
         if pulse.looking:
             stepper.looked_at = record.steps
-            if self._clock.registry.changed:
-                self._clock.survey.refresh()
+            self._clock.refresh_survey()
 
     def _count_step(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
         """With a closure, this comes after the step: its gradients do not exist before."""
@@ -126,6 +131,8 @@ class Stepping:
             if pulse.looking:
                 pulse.settle_step(step.pairs, step.rates, custom=not (step.opaque or step.closure))
                 self._clock.non_finite.after_step(step.pairs, step.stepper.record.step_site)
+            if self._clock.chronicle is not None:
+                self._clock.chronicle.after_step(step.pairs, step.rates, pulse.looking, step.closure)
             if self._clock.backward is None:
                 if step.stepper.backwards == 0 or step.stepper.record.unfed.count:
                     self._clock.plan_trace()

@@ -44,7 +44,7 @@ class Survey:
         inner = {id(child) for module in modules for child in private.own_children(module).values()}
         roots = [module for module in modules if id(module) not in inner]
         root_ids = {id(root) for root in roots}
-        hidden = {id(item) for module in modules for _, item in _contents(module) if id(item) in root_ids}
+        hidden = {id(item) for module in modules for _, item in contents(module) if id(item) in root_ids}
         roots.sort(key=lambda root: id(root) in hidden)  # a module in a list is met through its holder first
 
         self._found = set()
@@ -111,7 +111,7 @@ class Survey:
         buffers = private.own_buffers(module).values()
         if private.own_buffers(module).get("running_mean") is not None and module.training:
             self._evidence.models[place.model].running_statistics = True
-        for name, item in _contents(module):
+        for name, item in contents(module):
             below = place.below(name)
             if id(item) in roots and isinstance(item, nn.Module):
                 container = place.container or registry.modules.get(item)
@@ -165,7 +165,7 @@ class Survey:
         return place._replace(placement=placement) if newer else place
 
 
-def _contents(module: nn.Module) -> Iterator[tuple[str, object]]:
+def contents(module: nn.Module) -> Iterator[tuple[str, object]]:
     """The modules and tensors in a module's plain attributes, and in their lists and dicts, two deep."""
     for attribute, value in list(vars(module).items()):
         if not private.is_bookkeeping(attribute):

@@ -1,0 +1,175 @@
+"""`gradwhy run SCRIPT`"""
+
+import argparse
+import contextlib
+import dataclasses
+import importlib.machinery
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gradwhy import config, launch, outputs, saved, store
+from gradwhy.commands import documents
+from gradwhy.diagnose import verdict
+from gradwhy.errors import InputError
+from gradwhy.findings import Report
+from gradwhy.options import Options
+from gradwhy.present import terminal
+
+STEPS_BEFORE_SURE = 10  # a symptom must last this long to be printed while training runs
+USAGE = "gradwhy run [options] (SCRIPT | -m MODULE) [ARGS...]"
+
+
+def add_to(commands: Any) -> None:
+    summary = "run a training script unchanged, and report what keeps it from learning"
+    parser = commands.add_parser("run", help=summary, description=summary, usage=USAGE, allow_abbrev=False)
+    documents.add_arguments(parser)
+    add = parser.add_argument
+    add("--save", type=Path, metavar="FILE", help="keep the run, for `gradwhy show` and `gradwhy.load`")
+    add("--keep", action="append", default=[], metavar="GLOB", help="save exact copies of these parameters too")
+    add("--every", type=_whole_number(1), default=1, metavar="N", help="updates between those copies (default 1)")
+    add("--steps", type=_whole_number(1), metavar="N", help="end the script after N updates")
+    add("--trace-from", type=_whole_number(0), metavar="STEP", help="trace 20 steps from this one on")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    add("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the script, then its own arguments")
+    parser.set_defaults(command=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    arguments, home = _python_arguments(options)
+    settings = config.load(home, Path())
+    documents.check(options, options.save)
+    if options.save is not None:
+        outputs.check(options.save, store.is_run_file)
+    elif options.keep:
+        raise InputError("--keep needs --save FILE, which is where the copies go")
+    child = Options(
+        run=os.urandom(16).hex(),
+        folder=tempfile.mkdtemp(prefix="gradwhy-"),
+        save=options.save and os.path.abspath(options.save),
+        settings=dataclasses.asdict(settings),
+        steps=options.steps,
+        trace_from=options.trace_from,
+        user_package=options.module[0].partition(".")[0] if options.module else None,
+        history=bool(options.save or options.html),
+        keep=tuple(options.keep),
+        every=options.every,
+    )
+    session = _Session(options, child, settings)
+    status = launch.run(arguments, child, session.poll, session.finish)
+    report = session.finish(failed=status > 0)
+    if status < 0:
+        return launch.die_by(-status)
+    return status or int(report is None or report.has_error)
+
+
+class _Session:
+    """Reads what the training processes write, while they run and when they have ended."""
+
+    def __init__(self, options: argparse.Namespace, child: Options, settings: config.Config) -> None:
+        self._options = options
+        self._child = child
+        self._settings = settings
+        self._folder = Path(child.folder or "")
+        self._printed: set[tuple[str, int]] = set()
+
+    def _recording(self) -> saved.Recording:
+        return saved.from_files(store.read_folder(self._folder), self._settings)
+
+    def poll(self) -> None:
+        recording = self._recording()
+        if not any(evidence.ending == "running" for evidence, _ in recording.processes):
+            return
+        report = recording.report()
+        for finding in report.findings:
+            key = (finding.code, finding.site.line if finding.site else 0)
+            lasted = (report.steps or report.backwards) - finding.since >= STEPS_BEFORE_SURE
+            if finding.level == "error" and finding.sure and lasted and key not in self._printed:
+                self._printed.add(key)
+                _say(terminal.render_early(report, finding, colour=terminal.wants_colour(sys.stderr)))
+
+    def finish(self, failed: bool = False) -> Report | None:
+        """Returns None if the report could not be made or written."""
+        try:
+            recording = self._recording()
+            report = recording.report()
+            if failed and not recording.processes:
+                report.notes = [verdict.FAILED_FIRST]
+            gone = sorted({code for code, _ in self._printed} - {finding.code for finding in report.findings})
+            report.notes += [f"the {code} that was printed earlier cleared up later in the run" for code in gone]
+            recording = self._saved_run(report) or recording
+            _say(terminal.render(report, colour=terminal.wants_colour(sys.stderr)))
+            documents.write(self._options, report, recording)
+        except Exception as error:
+            _say(f"gradwhy: {error if isinstance(error, InputError) else f'could not finish the report: {error!r}'}\n")
+            return None
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return report
+
+    def _saved_run(self, report: Report) -> saved.Recording | None:
+        """Only the saved file has the copies. If training never began, it still holds the run before."""
+        if self._child.save is None:
+            return None
+        with contextlib.suppress(InputError):
+            reader = store.Reader(Path(self._child.save))
+            if reader.run == self._child.run:
+                return saved.from_files([reader], self._settings)
+        report.notes.append(f"nothing was saved, and {self._options.save} is as it was")
+        return None
+
+
+def _whole_number(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and int(text) >= least):
+            raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _python_arguments(options: argparse.Namespace) -> tuple[list[str], Path]:
+    """What follows `python`, and the folder in which to look for configuration."""
+    if options.module:
+        if not _module_exists(options.module[0]):
+            raise InputError(f"no module named {options.module[0]!r}")
+        return ["-m", *options.module, *options.script], Path()
+    words = options.script[1:] if options.script[:1] == ["--"] else options.script
+    if not words:
+        raise InputError(f"no script to run; usage: {USAGE}")
+    script = Path(words[0])
+    if not os.path.exists(script):
+        hint = "; leave out `python`" if words[0].startswith("python") else ""
+        raise InputError(f"cannot open {words[0]!r}: no such file{hint}")
+    if script.suffix == ".ipynb":
+        raise InputError(f"{words[0]!r} is a notebook; `gradwhy run` takes a Python script")
+    if script.is_dir() and not (script / "__main__.py").exists():
+        raise InputError(f"{words[0]!r} is a folder with no __main__.py")
+    if script.is_file():
+        config.check_comments(script)
+    return ["--", *words] if words[0].startswith("-") else words, script.parent
+
+
+def _module_exists(name: str) -> bool:
+    """Imports nothing, as that would run the user's package. What cannot be told that way is left to Python."""
+    top, *rest = name.split(".")
+    if not top or not all(rest):
+        return False
+    spec = importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)
+    for part in rest:
+        if spec is None or not spec.submodule_search_locations:
+            break
+        spec = importlib.machinery.PathFinder.find_spec(part, list(spec.submodule_search_locations))
+    return spec is not None
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # a closed terminal must not cost the JSON
+        # On a terminal, a progress bar may have left the cursor in the middle of a line.
+        sys.stderr.write(f"\n{text}" if sys.stderr.isatty() else text)
+        sys.stderr.flush()

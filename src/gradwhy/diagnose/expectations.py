@@ -1,0 +1,35 @@
+"""What `assert_learns` demands of a report."""
+
+import difflib
+
+from gradwhy.config import Config, matches
+from gradwhy.findings import Report
+
+SHOWN = 8
+
+
+def unmet(report: Report, frozen: tuple[str, ...], config: Config) -> list[str]:
+    names = [parameter.name for parameter in report.parameters]
+    complaints = []
+    if not report.complete:
+        complaints.append("the run was not fully observed")
+    if report.verdict == "no-training-seen":
+        complaints.append("no training was seen")
+    elif report.verdict == "problems":
+        complaints.append(next(finding.message for finding in report.findings))
+    for glob in frozen:
+        if names and not any(matches(name, glob) for name in names):
+            nearest = ", ".join(difflib.get_close_matches(glob, names, n=3, cutoff=0))
+            complaints.append(f"frozen={glob!r} matches no parameter; the nearest are {nearest}")
+    moved = [p.name for p in report.parameters if p.changed and any(matches(p.name, glob) for glob in frozen)]
+    if moved:
+        complaints.append(f"meant to be frozen, but moved: {_listed(moved)}")
+    idle = [p for p in report.parameters if p.status not in ("learning", "redundant", "derived") and not p.excused]
+    still = [p.name for p in idle if not any(matches(p.name, glob) for glob in config.ignore_parameters)]
+    if still and report.verdict == "learning":
+        complaints.append(f"did not learn, and not listed in `frozen`: {_listed(still)}")
+    return complaints
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:SHOWN]) + (f" and {len(names) - SHOWN} more" if len(names) > SHOWN else "")

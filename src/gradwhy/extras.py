@@ -1,0 +1,15 @@
+"""Optional dependencies, and what to say when one is missing."""
+
+import importlib.util
+
+from gradwhy.errors import InputError
+
+
+class MissingExtraError(InputError, ImportError):
+    pass
+
+
+def require(module: str, purpose: str, package: str | None = None) -> None:
+    """Checks without importing, which can take seconds."""
+    if importlib.util.find_spec(module) is None:
+        raise MissingExtraError(f"{purpose} needs {package or module}: `pip install {package or module}`")

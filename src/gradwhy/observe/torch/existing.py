@@ -1,0 +1,85 @@
+"""Modules and optimizers that were built before watching began. Their lines are looked up, as none was seen to run."""
+
+import gc
+import sys
+from types import CodeType
+
+import torch
+from torch import Tensor, nn
+
+from gradwhy.evidence import Attempt, Site
+from gradwhy.observe import names, sites
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import private
+from gradwhy.observe.torch.events import parameters_below, resembles_freeze
+from gradwhy.observe.torch.observer import Observer
+from gradwhy.observe.torch.survey import contents
+
+
+def adopt(observer: Observer) -> None:
+    registry = observer.registry
+    alive = gc.get_objects()
+    kinds = {kind for kind in set(map(type, alive)) if issubclass(kind, nn.Module | torch.optim.Optimizer)}
+    found = [item for item in alive if type(item) in kinds]
+    if (compiler := sys.modules.get(private.COMPILER_MODULE)) is not None:
+        context = private.compile_context(compiler)
+        for item in [item for item in alive if type(item) is context]:
+            observer.bracket_compiled_calls(item)
+    del alive
+    modules = [item for item in found if isinstance(item, nn.Module) and registry.modules.get(item) is None]
+    optimizers = [item for item in found if isinstance(item, torch.optim.Optimizer) and "param_groups" in vars(item)]
+    inner = {id(child) for module in modules for child in private.own_children(module).values()}
+    variables = names.find({id(item) for item in found if id(item) not in inner})
+
+    def line_of(item: object) -> Site | None:
+        name = variables.get(id(item))
+        return sites.filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None
+
+    for module in sorted(modules, key=lambda module: id(module) not in variables):
+        if id(module) not in inner:
+            _adopt_module(observer, module, line_of(module))
+    for optimizer in optimizers:
+        observer.optimizers.adopt(optimizer, Where([], found=line_of(optimizer)))
+    registry.changed = True
+
+
+def _adopt_module(observer: Observer, module: nn.Module, site: Site | None) -> None:
+    registry = observer.registry
+    if registry.modules.get(module) is not None:
+        return
+    registry.modules[module] = Where([], found=site)
+    constructor = getattr(type(module).__init__, "__code__", None)
+
+    def line_of(attribute: str) -> Site | None:
+        own = isinstance(constructor, CodeType) and sites.kind_of(constructor.co_filename) == sites.USER
+        return (sites.filling_site(attribute, constructor) if own else None) or site
+
+    for name, tensor in private.own_parameters(module).items():
+        if isinstance(tensor, Tensor) and tensor.is_leaf:
+            weight = registry.add(tensor, Where([], found=line_of(name)))
+            weight.frozen_where = None if tensor.requires_grad else Where([], found=_freezing_line() or site)
+            weight.record.attempt = _attempt(tensor, "parameter") or weight.record.attempt
+    for name, child in private.own_children(module).items():
+        if child is not None:
+            _adopt_module(observer, child, line_of(name))
+    for name, item in contents(module):
+        if isinstance(item, nn.Module):
+            _adopt_module(observer, item, line_of(name.partition("[")[0]))
+        elif isinstance(item, Tensor) and item.requires_grad and (item.is_leaf or "ToCopy" in str(item.grad_fn)):
+            registry.placements[item] = Where([], found=line_of(name.partition("[")[0])), 0
+    if (attempt := _attempt(module, "module")) is not None:
+        for tensor in parameters_below(module):
+            registry.add(tensor).record.attempt = attempt
+
+
+def _freezing_line() -> Site | None:
+    return sites.filling_site("requires_grad")
+
+
+def _attempt(owner: object, target: str) -> Attempt | None:
+    """A misspelt freeze leaves its attribute behind."""
+    for name, value in vars(owner).items():
+        if type(value) is bool and resembles_freeze(name) and (site := sites.filling_site(name)):
+            if not site.text.startswith(f"self.{name}"):
+                return Attempt(name, value, "module" if target == "module" else "parameter", site)
+    return None

@@ -1,0 +1,183 @@
+"""Watch training from inside a program: a notebook, a test or a callback."""
+
+import dataclasses
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from gradwhy import config, extras, outputs, saved, store
+from gradwhy.diagnose import expectations
+from gradwhy.errors import InputError
+from gradwhy.evidence import Evidence
+from gradwhy.history import History
+from gradwhy.observe.recorder import Recorder
+from gradwhy.options import DEFAULT_BUDGET, Options, parse_size
+from gradwhy.results import Report
+from gradwhy.tape import Source
+
+if TYPE_CHECKING:
+    from gradwhy.observe.torch.observer import Observer
+
+
+class Run:
+    """A report and a history. Each is worked out when it is asked for, from what has been recorded until then."""
+
+    def __init__(self, recording: Callable[[], saved.Recording]) -> None:
+        self._recording = recording
+
+    @property
+    def report(self) -> Report:
+        return Report(self._recording().report())
+
+    @property
+    def history(self) -> History:
+        return self._recording().history()
+
+    def __repr__(self) -> str:
+        return repr(self.report)
+
+    def _repr_html_(self) -> str | None:
+        return self.report._repr_html_()
+
+
+class Watch(Run):
+    """A run in this process. Use it in a `with`, or call `start` and `stop`; it carries on if it is started again."""
+
+    def __init__(self, models: list[Any], options: Options, settings: config.Config) -> None:
+        self._models = models
+        self._config = settings
+        self._recorder = Recorder(options)
+        self._observer: Observer | None = None
+        self._running = False
+
+    def start(self) -> Self:
+        if not self._running:
+            from gradwhy.observe import torch as observing
+            from gradwhy.observe.torch.observer import Observer
+
+            self._recorder.resume()
+            self._observer = self._observer or Observer(self._recorder)
+            observing.join(self._observer)
+            self._observer.keep_only(self._models)
+            self._models, self._running = [], True
+        return self
+
+    def stop(self) -> None:
+        self._stop(raised=False)
+
+    def _stop(self, raised: bool) -> None:
+        if self._running and self._observer is not None:
+            self._running = False
+            self._observer.stop()
+            self._recorder.finish("raised" if raised else "finished")
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._stop(raised=kind is not None)
+
+    def _recording(self) -> saved.Recording:
+        recorder, observer = self._recorder, self._observer
+        if observer is None:
+            raise InputError("this run has not begun: use `with gradwhy.watch() as run:`, or call `run.start()`")
+        if self._running:
+            observer.guard.run(observer.bring_up_to_date)
+            if recorder.has_trained:
+                recorder.write()
+        tape: Source = recorder.tape.frozen()
+        if recorder.options.save is not None and recorder.has_trained:
+            tape = store.LazyTape(Path(recorder.options.save), recorder.options.run, recorder.process, tape.figures())
+        evidence = msgspec.msgpack.decode(store.encode(recorder.evidence), type=Evidence)  # training may be changing it
+        return saved.Recording([(evidence, tape)], self._config)
+
+    def __repr__(self) -> str:
+        return "<gradwhy run, not started>" if self._observer is None else self._opening() or super().__repr__()
+
+    def _repr_html_(self) -> str | None:
+        return None if self._observer is None or self._opening() else super()._repr_html_()
+
+    def _opening(self) -> str:
+        """A cell that ends in `start()` should not be told that no training was seen."""
+        return "<gradwhy run, watching>" if self._running and not self._recorder.evidence.time else ""
+
+
+def watch(
+    model: Any = None,
+    keep: str | Iterable[str] | None = None,
+    every: int = 1,
+    budget: str | int = DEFAULT_BUDGET,
+    save: str | os.PathLike[str] | None = None,
+) -> Watch:
+    """Watch the training that runs inside `with gradwhy.watch() as run:`.
+
+    All models and optimizers are found by themselves; `model`, or a list of them, only narrows what `keep` matches.
+    `keep` names parameters, by globs, to copy exactly every `every` updates. The copies stay within `budget` by
+    thinning out, unless `save` names a file for the run.
+    """
+    extras.require("torch", "watch()")
+    models = list(model) if isinstance(model, list | tuple) else [] if model is None else [model]
+    for given in models:
+        if "torch" not in sys.modules or not isinstance(given, sys.modules["torch"].nn.Module):
+            raise InputError(f"watch() takes a torch.nn.Module or a list of them, not {type(given).__name__}")
+    if isinstance(every, bool) or not hasattr(every, "__index__") or every < 1:
+        raise InputError(f"every must be a whole number of at least 1, not {every!r}")
+    if save is not None:
+        outputs.check(Path(save), store.is_run_file)
+    settings = config.load(Path())
+    options = Options(
+        run=uuid.uuid4().hex,
+        save=None if save is None else os.path.abspath(save),
+        settings=dataclasses.asdict(settings),
+        history=True,
+        keep=_globs(keep, "keep"),
+        every=int(every),
+        budget=parse_size(budget),
+    )
+    return Watch(models, options, settings)
+
+
+def _globs(given: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
+    globs = (
+        ()
+        if given is None
+        else tuple(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (given,)
+    )
+    if not all(isinstance(glob, str) for glob in globs):
+        raise InputError(f"{argument} takes names or globs as text, such as 'fc.weight' or ['encoder.*']")
+    return globs
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a saved run, finished or not. It needs no framework."""
+    recording = saved.from_files([store.Reader(Path(path))])
+    return Run(lambda: recording)
+
+
+def assert_learns(train: Callable[[], object], frozen: str | Iterable[str] = ()) -> Report:
+    """Call `train()`, and fail with the report unless every parameter learned and those in `frozen` stood still."""
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    if not callable(train):
+        raise InputError(f"assert_learns takes the function that trains, not {type(train).__name__}: leave out the ()")
+    globs = _globs(frozen, "frozen")
+    run = watch()
+    try:
+        with run:
+            _alive = train()  # a model that it returns can still be looked at when watching stops
+    except Exception as error:
+        if run.report.verdict == "problems":
+            error.add_note(f"\n{run.report}")
+        raise
+    recording = run._recording()
+    recording = recording._replace(config=recording.config.ignoring(globs))
+    diagnosis = recording.report()
+    if complaints := expectations.unmet(diagnosis, globs, recording.config):
+        raise AssertionError("\n".join([*complaints, "", repr(Report(diagnosis))]))
+    return Report(diagnosis)
