@@ -1,0 +1,6 @@
+"""The fixes that findings recommend. They run in the user's training code, and need no observer."""
+
+from gradwhy.remedies.snapshots import Snapshot, snapshot
+from gradwhy.remedies.straight_through import ste
+
+__all__ = ["Snapshot", "snapshot", "ste"]
