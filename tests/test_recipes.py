@@ -17,6 +17,11 @@ def results(text):
     return {label: float(value) if re.fullmatch(r"-?[\d.]+", value) else value for label, value in lines}
 
 
+def roughly(value):
+    # Another processor rounds otherwise, and a search or a `sign` magnifies that.
+    return pytest.approx(value, rel=0.02, abs=0.002) if isinstance(value, float) else value
+
+
 def test_the_page_and_the_folder_have_the_same_recipes():
     assert sorted(STATED) == [script.name for script in SCRIPTS] != []
 
@@ -25,8 +30,7 @@ def test_the_page_and_the_folder_have_the_same_recipes():
 def test_a_recipe_prints_what_the_page_states(script):
     outcome = run_file(script)
     assert outcome.error is None, outcome.error
-    # Another processor rounds otherwise, and a search or a `sign` magnifies that.
-    assert results(outcome.stdout) == pytest.approx(results(STATED[script.name]), rel=0.02, abs=0.002)
+    assert results(outcome.stdout) == {label: roughly(value) for label, value in results(STATED[script.name]).items()}
     if script.stem == "shared_block":  # it takes no step, so there is no learning to see
         assert outcome.report.complete, outcome.report.notes
         assert not outcome.alarms
