@@ -22,7 +22,7 @@ TASKS = {
         ["-c", LINT_IMPORTS],
     ],
     "docs": [["-c", WRITE_FINDINGS]],
-    "benchmark": [["benchmarks/overhead.py"], ["benchmarks/history.py"]],
+    "benchmark": [["benchmarks/overhead.py"], ["benchmarks/history.py"], ["benchmarks/explain.py"]],
 }
 
 

@@ -6,12 +6,21 @@ The public interface is the `gradwhy` command and the names in `__all__`. Every 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gradwhy.explaining import explain
+    from gradwhy.remedies import snapshot, ste
     from gradwhy.watching import assert_learns, load, watch
 
-__all__ = ["assert_learns", "load", "watch"]
+__all__ = ["assert_learns", "explain", "load", "snapshot", "ste", "watch"]
 
 # Every process under `gradwhy run` imports this package as it starts, so nothing is loaded before it is used.
-_HOMES = {"assert_learns": "watching", "load": "watching", "watch": "watching"}
+_HOMES = {
+    "assert_learns": "watching",
+    "explain": "explaining",
+    "load": "watching",
+    "snapshot": "remedies",
+    "ste": "remedies",
+    "watch": "watching",
+}
 
 
 def __getattr__(name: str) -> Any:

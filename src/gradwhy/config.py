@@ -3,6 +3,7 @@
 import re
 import tokenize
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,19 @@ def matches(name: str, pattern: str) -> bool:
     wildcards = {"*": ".*", "?": "."}
     expression = "".join(wildcards.get(character) or re.escape(character) for character in pattern)
     return re.fullmatch(rf"(.*\.)?{expression}", name, re.DOTALL) is not None
+
+
+def globs(given: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
+    found = (
+        ()
+        if given is None
+        else tuple(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (given,)
+    )
+    if not all(isinstance(glob, str) for glob in found):
+        raise InputError(f"{argument} takes names or globs as text, such as 'fc.weight' or ['encoder.*']")
+    return found
 
 
 def ignored_codes(line: str) -> list[str]:

@@ -266,6 +266,55 @@ class GraphlessLoss(Struct, omit_defaults=True):
     disabled_at: Site | None = None
 
 
+class Part(Struct):
+    """Of a gradient. Shares are projections on the whole, and add up to 1."""
+
+    name: str
+    norm: float
+    share: float | None
+    cosine: float | None
+
+
+class TermPart(Struct):
+    """One term of a loss or one use of a parameter, or `count` of them from one line."""
+
+    whole: Part
+    site: Site | None
+    modules: list[Part] = []
+    count: int = 1
+    reduction: str = ""
+    has_graph: bool = True
+
+
+class SharedUse(Struct):
+    parameters: list[str]
+    uses: list[TermPart] = []
+    cancelling: list[str] = []
+
+
+class BackwardPart(Struct):
+    site: Site | None
+    norm: float | None = None
+    fate: Literal["added", "used", "partly lost", "lost"] = "added"  # "used" is added, and then used by a step
+    terms: list[TermPart] = []
+    shared: list[SharedUse] = []
+
+
+class Holder(Struct):
+    """A line, and the bytes that it keeps for backward."""
+
+    site: Site | None
+    size: int
+    tensors: int
+
+
+class Explanation(Struct):
+    step: int = 0  # updates before the one that is explained
+    backwards: list[BackwardPart] = []
+    memory: list[Holder] = []
+    notes: list[str] = []
+
+
 class Evidence(Struct, omit_defaults=True):
     framework: str = ""
     rank: int | None = None
@@ -286,6 +335,8 @@ class Evidence(Struct, omit_defaults=True):
     blind_spots: list[str] = []  # places where causes cannot be seen
     failures: list[str] = []  # of the observer itself
     ending: Literal["running", "finished", "stopped", "raised"] = "running"
+    explanation: Explanation | None = None
+    out_of_memory: list[Holder] = []
     notes: list[str] = []  # about the recording
     copy_stride: int | None = None  # if the copies had to be thinned
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gradwhy.evidence import Mark, Site
+from gradwhy.evidence import Explanation, Holder, Mark, Site
 
 Level = Literal["error", "warning", "note"]
 Verdict = Literal["learning", "problems", "no-training-seen"]
@@ -47,6 +47,8 @@ class Report(Struct):
     ignored: int = 0  # findings silenced by a comment or by configuration
     complete: bool = True  # False if gradwhy itself failed during the run
     notes: list[str] = []
+    explanation: Explanation | None = None
+    out_of_memory: list[Holder] = []
 
     @property
     def has_error(self) -> bool:

@@ -20,6 +20,7 @@ class Options(NamedTuple):
     steps: int | None = None
     trace_from: int | None = None
     user_package: str | None = None
+    explain: bool = False
     history: bool = False
     keep: tuple[str, ...] = ()
     every: int = 1

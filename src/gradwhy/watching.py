@@ -135,24 +135,11 @@ def watch(
         save=None if save is None else os.path.abspath(save),
         settings=dataclasses.asdict(settings),
         history=True,
-        keep=_globs(keep, "keep"),
+        keep=config.globs(keep, "keep"),
         every=int(every),
         budget=parse_size(budget),
     )
     return Watch(models, options, settings)
-
-
-def _globs(given: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
-    globs = (
-        ()
-        if given is None
-        else tuple(given)
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else (given,)
-    )
-    if not all(isinstance(glob, str) for glob in globs):
-        raise InputError(f"{argument} takes names or globs as text, such as 'fc.weight' or ['encoder.*']")
-    return globs
 
 
 def load(path: str | os.PathLike[str]) -> Run:
@@ -166,7 +153,7 @@ def assert_learns(train: Callable[[], object], frozen: str | Iterable[str] = ())
     __tracebackhide__ = True  # pytest then shows the caller's line
     if not callable(train):
         raise InputError(f"assert_learns takes the function that trains, not {type(train).__name__}: leave out the ()")
-    globs = _globs(frozen, "frozen")
+    globs = config.globs(frozen, "frozen")
     run = watch()
     try:
         with run:

@@ -33,6 +33,7 @@ def add_to(commands: Any) -> None:
     add("--save", type=Path, metavar="FILE", help="keep the run, for `gradwhy show` and `gradwhy.load`")
     add("--keep", action="append", default=[], metavar="GLOB", help="save exact copies of these parameters too")
     add("--every", type=_whole_number(1), default=1, metavar="N", help="updates between those copies (default 1)")
+    add("--explain", action="store_true", help="split the first gradient by loss term and by use")
     add("--steps", type=_whole_number(1), metavar="N", help="end the script after N updates")
     add("--trace-from", type=_whole_number(0), metavar="STEP", help="trace 20 steps from this one on")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
@@ -56,6 +57,7 @@ def _run(options: argparse.Namespace) -> int:
         steps=options.steps,
         trace_from=options.trace_from,
         user_package=options.module[0].partition(".")[0] if options.module else None,
+        explain=options.explain,
         history=bool(options.save or options.html),
         keep=tuple(options.keep),
         every=options.every,

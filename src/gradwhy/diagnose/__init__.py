@@ -40,10 +40,11 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
 
 def diagnose(processes: list[Evidence], config: Config) -> Report:
     """One report for all the processes of a run."""
+    processes = sorted(processes, key=lambda evidence: evidence.rank or 0)
     trained = [evidence for evidence in processes if evidence.time] or processes[:1]
     findings: list[Finding] = []
     statuses: list[ParameterStatus] = []
-    for evidence in sorted(trained, key=lambda evidence: evidence.rank or 0):
+    for evidence in trained:
         case = Case(evidence)
         findings += [finding for rule in RULES for finding in rule(case)]
         statuses += [
@@ -61,6 +62,8 @@ def diagnose(processes: list[Evidence], config: Config) -> Report:
         findings=rank.ranked(kept),
         parameters=status.merge(statuses),
         backwards=max((evidence.backwards for evidence in trained), default=0),
+        explanation=next((evidence.explanation for evidence in trained if evidence.explanation), None),
+        out_of_memory=next((evidence.out_of_memory for evidence in processes if evidence.out_of_memory), []),
         ignored=len(merged) - len(kept),
     )
     verdict.conclude(report, processes)

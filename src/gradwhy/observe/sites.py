@@ -178,6 +178,17 @@ def node_site(file: str, node: ast.expr | ast.stmt, function: str = "") -> Site:
     return _span(file, function, node.lineno, node.end_lineno or node.lineno, node.col_offset, node.end_col_offset)
 
 
+def expression_at(position: Position) -> ast.AST | None:
+    code, offset = position
+    return _by_span(code.co_filename).get(next(itertools.islice(code.co_positions(), offset // 2, None)))
+
+
+@functools.lru_cache(maxsize=16)
+def _by_span(file: str) -> dict[tuple[int | None, ...], ast.AST]:
+    sums = (node for node in syntax(file) if isinstance(node, ast.BinOp | ast.AugAssign))
+    return {(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset): node for node in sums}
+
+
 def decorator_site(code: CodeType, *words: str) -> Site | None:
     """The decorator of this function that holds one of the words, or else its first."""
     for node in syntax(code.co_filename):

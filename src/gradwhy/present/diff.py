@@ -12,13 +12,12 @@ from gradwhy.checkpoints.compare import Comparison, Row, Source, Status
 from gradwhy.checkpoints.contents import printable
 from gradwhy.checkpoints.measure import Change
 from gradwhy.present import phrases
-from gradwhy.present.fold import MAX_ENTRIES, _ranges, fold
-from gradwhy.present.terminal import _COLOURS, WIDTH, _columns, _wrap
+from gradwhy.present.fold import fold, ranges
+from gradwhy.present.text import COLOURS, WIDTH, columns, fit, wrap
 
 SCHEMA = 1
 MAX_ROWS = 14
 MAX_DETAILS = 3
-MAX_FOLDED = 2000  # `fold` takes quadratic time, and a mixture of experts has tens of thousands of tensors
 LARGE = 64 << 20  # bytes; anything less is over before a bar could be read
 _LABEL = 12
 _NUMBERS = "{:>10}{:>10}{:>9}"
@@ -84,16 +83,16 @@ def render(comparison: Comparison, *, colour: bool = False) -> str:
     page.lists()
     page.lines += [""] if page.lines[-1] else []
     headline, style = _headline(comparison)
-    page.lines += [page.paint(line, style) for line in _wrap(f"gradwhy: {headline}", "", "  ")]
+    page.lines += [page.paint(line, style) for line in wrap(f"gradwhy: {headline}", "", "  ")]
     for note in comparison.notes:
-        page.lines += _wrap(printable(note), "  - ", "    ")
+        page.lines += wrap(printable(note), "  - ", "    ")
     return "\n".join(page.lines) + "\n"
 
 
 def _source(source: Source) -> str:
     root = f", weights under `{source.root}`" if source.root else ""
     keys = list(dict.fromkeys(key.partition(".")[0] for key in source.skipped))
-    skipped = f"; skipped tensors in {fold(keys[:MAX_FOLDED], keys)}" if keys else ""
+    skipped = f"; skipped tensors in {fold(keys, keys)}" if keys else ""
     return f"{source.path} ({source.format}{root}{skipped})"
 
 
@@ -154,7 +153,7 @@ def _label(group: list[Row]) -> str:
         if len(column) > 1 and not all(part.isdecimal() for part in column):
             parts.append("*")
             break
-        parts.append(column.pop() if len(column) == 1 else _ranges(list(column)))
+        parts.append(column.pop() if len(column) == 1 else ranges(list(column)))
     return f"{'.'.join(parts)} ({len(group):,})"
 
 
@@ -173,15 +172,6 @@ def _numbers(change: Change) -> str:
     return _NUMBERS.format(*((f"{change.largest:.3g}", relative) if change.norm else "--"), share)
 
 
-def _fit(text: str, room: int) -> str:
-    text = printable(text)
-    keep = room // 2
-    while _columns(text) > room:
-        keep -= 1
-        text = f"{text[:keep]}...{text[-keep:]}"
-    return text + " " * (room - _columns(text))
-
-
 class _Page:
     def __init__(self, rows: list[Row], colour: bool) -> None:
         self.lines: list[str] = []
@@ -191,10 +181,10 @@ class _Page:
         self._colour = colour
 
     def paint(self, text: str, style: str) -> str:
-        return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if self._colour else text
+        return f"\x1b[{COLOURS[style]}m{text}\x1b[0m" if self._colour else text
 
     def paragraph(self, label: str, style: str, text: str) -> None:
-        first, *rest = _wrap(printable(text), " " * _LABEL, " " * _LABEL) or [""]
+        first, *rest = wrap(printable(text), " " * _LABEL, " " * _LABEL) or [""]
         self.lines += [self.paint(label, style) + first[len(label) :], *rest]
 
     def table(self, rows: list[Row]) -> None:
@@ -204,10 +194,10 @@ class _Page:
         if len(entries) > MAX_ROWS:
             entries.sort(key=lambda entry: -entry[1].relative)
         heading = _NUMBERS.format("max abs", "relative", "elements")
-        longest = max(_columns(label) for label, _, _ in entries[:MAX_ROWS])
+        longest = max(columns(label) for label, _, _ in entries[:MAX_ROWS])
         room = min(max(longest, 20), WIDTH - 2 - len(heading))
         self.lines.append(self.paint(f"{'changed':{room + 2}}{heading}", "bold"))
-        self.lines += [f"  {_fit(label, room)}{_numbers(total)}" for label, total, _ in entries[:MAX_ROWS]]
+        self.lines += [f"  {fit(label, room)}{_numbers(total)}" for label, total, _ in entries[:MAX_ROWS]]
         if rest := sum(count for _, _, count in entries[MAX_ROWS:]):
             self.lines.append(f"  and {rest:,} more that changed less; --json has them all")
         self.lines.append("")
@@ -244,9 +234,4 @@ class _Page:
     def _fold(self, names: list[str], everyone: list[str]) -> str:
         if len(names) == len(everyone) > MAX_DETAILS:
             return f"all {len(names):,}"
-        if len(names) <= MAX_FOLDED:
-            return fold(names, everyone)
-        chosen = set(names)
-        groups = _groups([row for row in self._rows if row.name in chosen])
-        rest = sum(map(len, groups[MAX_ENTRIES:]))
-        return ", ".join(map(_label, groups[:MAX_ENTRIES])) + (f" and {rest:,} more" if rest else "")
+        return fold(names, everyone)

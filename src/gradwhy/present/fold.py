@@ -12,23 +12,23 @@ def fold(names: list[str], everyone: list[str]) -> str:
     """`net.encoder.* (4)` stands for a module all of whose parameters are among `names`."""
     chosen = set(names)
     partial = {prefix for name in everyone if name not in chosen for prefix in _prefixes(name)}
-    entries = Counter(next((f"{prefix}*" for prefix in _prefixes(n) if prefix not in partial), n) for n in names)
-    lone = {entry for entry, count in entries.items() if count == 1 and entry.endswith("*")}
-    entries = Counter(
-        {next(n for n in names if n.startswith(e[:-1])) if e in lone else e: count for e, count in entries.items()}
-    )
+    modules = {
+        name: next((f"{prefix}*" for prefix in _prefixes(name) if prefix not in partial), name) for name in names
+    }
+    sizes = Counter(modules.values())
+    entries = Counter(module if sizes[module] > 1 else name for name, module in modules.items())
     if len(entries) > MAX_ENTRIES:  # the same part of many numbered blocks
         alike: dict[tuple[str, ...], dict[str, int]] = {}
         for entry, count in entries.items():
             before, *rest = _INDEX.split(entry, maxsplit=1)
             alike.setdefault((before, *rest[1:]), {})[rest[0] if rest else ""] = count
-        entries = Counter({_ranges(list(counts)).join(parts): sum(counts.values()) for parts, counts in alike.items()})
+        entries = Counter({ranges(list(counts)).join(parts): sum(counts.values()) for parts, counts in alike.items()})
     shown = [entry if count == 1 else f"{entry} ({count})" for entry, count in list(entries.items())[:MAX_ENTRIES]]
     others = sum(list(entries.values())[MAX_ENTRIES:])
     return ", ".join(shown) + (f" and {others} more" if others else "")
 
 
-def _ranges(indices: list[str]) -> str:
+def ranges(indices: list[str]) -> str:
     """`{0-3,7}`"""
     if len(indices) == 1:
         return indices[0]

@@ -13,7 +13,9 @@ import numpy as np
 from markupsafe import Markup, escape
 
 from gradwhy import extras
+from gradwhy.evidence import Explanation
 from gradwhy.findings import Report
+from gradwhy.present import explanation as tables
 from gradwhy.present import paths, phrases, terminal
 from gradwhy.present.fold import fold
 from gradwhy.tape import FIGURES
@@ -53,7 +55,18 @@ def page(report: Report, history: "History | None") -> str:
 
 
 def fragment(report: Report) -> str:
-    return _render("fragment.html", report, style=Markup(_asset("report.css")))
+    return _render("fragment.html", report, style=Markup(_asset("report.css")), alone=False)
+
+
+def explanation(explained: Explanation) -> str:
+    return _render(
+        "fragment.html", Report("learning", 0, explanation=explained), style=Markup(_asset("report.css")), alone=True
+    )
+
+
+def _tables(report: Report) -> list[tables.Table]:
+    found = tables.tables(report.explanation) if report.explanation else []
+    return found + ([tables.exhausted(report.out_of_memory)] if report.out_of_memory else [])
 
 
 def _render(template: str, report: Report, **context: Any) -> str:
@@ -68,6 +81,7 @@ def _render(template: str, report: Report, **context: Any) -> str:
             levels=Counter(finding.level for finding in report.findings if finding.level != "note"),
             folded=lambda names: fold(names, everyone),
             duration=partial(phrases.duration, report),
+            tables=_tables(report),
             max_open=terminal.MAX_FINDINGS,
             **context,
         )

@@ -1,7 +1,10 @@
 """The report as JSON. docs/reports.md describes the fields; they are a promise to other programs."""
 
 import json
+import math
 from typing import Any
+
+from msgspec import Struct
 
 from gradwhy.evidence import Site
 from gradwhy.findings import Finding, Report
@@ -23,7 +26,20 @@ def document(report: Report) -> dict[str, Any]:
         "parameters": [{"name": p.name, "status": p.status, "shape": p.shape} for p in report.parameters],
         "complete": report.complete,
         "notes": report.notes,
+        "explanation": report.explanation and _plain(report.explanation),
+        "out_of_memory": _plain(report.out_of_memory),
     }
+
+
+def _plain(value: object) -> Any:
+    """Records as they are, with sites as everywhere else, and null for a number that is not finite."""
+    if isinstance(value, Site):
+        return site(value)
+    if isinstance(value, Struct):
+        return {name: _plain(getattr(value, name)) for name in value.__struct_fields__}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
@@ -33,17 +49,17 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "message": finding.message,
         "fix": finding.fix,
         "parameters": finding.parameters,
-        "site": _site(finding.site) if finding.site else None,
-        "related": [{**_site(mark.site), "label": mark.label} for mark in finding.related],
+        "site": site(finding.site) if finding.site else None,
+        "related": [{**site(mark.site), "label": mark.label} for mark in finding.related],
         "notes": [note for note in (finding.label, *finding.notes) if note],
     }
 
 
-def _site(site: Site) -> dict[str, Any]:
+def site(place: Site) -> dict[str, Any]:
     return {
-        "file": paths.short(site.file),
-        "line": site.line,
-        "column": site.column,
-        "end_column": site.end_column,
-        "function": site.function,
+        "file": paths.short(place.file),
+        "line": place.line,
+        "column": place.column,
+        "end_column": place.end_column,
+        "function": place.function,
     }

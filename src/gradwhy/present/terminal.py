@@ -1,23 +1,16 @@
 """The report as a compiler would print it, in 80 columns."""
 
 import os
-import re
-import textwrap
-import unicodedata
 from collections import Counter
 from typing import TextIO
 
 from gradwhy.evidence import Site
 from gradwhy.findings import Finding, Report
-from gradwhy.present import paths, phrases
+from gradwhy.present import explanation, paths, phrases
 from gradwhy.present.fold import fold
+from gradwhy.present.text import COLOURS, WIDTH, columns, plain, wrap
 
-WIDTH = 80
 MAX_FINDINGS = 5
-COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "gutter": "1;34", "bold": "1"}
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_CODE = re.compile(r"`[^`]{1,44}`")
-_GLUE = "\0"  # stands for a space at which a line must not break
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -27,6 +20,8 @@ def wants_colour(stream: TextIO) -> bool:
 def render(report: Report, *, colour: bool = False) -> str:
     page = _Page(colour, report)
     alarms = [finding for finding in report.findings if finding.level != "note"]
+    if report.explanation is not None and (lines := explanation.lines(report.explanation)):
+        page.lines += [f"explaining step {report.explanation.step + 1:,}", "", *lines, ""]
     for finding in alarms[:MAX_FINDINGS]:
         page.finding(finding)
     for finding in alarms[MAX_FINDINGS:]:
@@ -34,6 +29,8 @@ def render(report: Report, *, colour: bool = False) -> str:
     for finding in report.findings:
         if finding.level == "note" and finding.code != "frozen":
             page.brief(finding)
+    if report.out_of_memory:
+        page.lines += [*explanation.draw(explanation.exhausted(report.out_of_memory)), ""]
     page.summary()
     return page.text()
 
@@ -46,27 +43,11 @@ def render_early(report: Report, finding: Finding, *, colour: bool = False) -> s
     return page.text()
 
 
-def _plain(text: str) -> str:
-    """The user's text must not be able to send escape codes to the terminal."""
-    return _CONTROL.sub("?", text.replace("\t", "    "))
-
-
-def columns(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
-
-
-def wrap(text: str, first: str, rest: str) -> list[str]:
-    text = _CODE.sub(lambda match: match[0].replace(" ", _GLUE), _plain(text))
-    width = WIDTH - min(max(columns(text) - len(text), 0), WIDTH // 2)
-    lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
-    return [line.replace(_GLUE, " ") for line in lines]
-
-
 def _excerpt(site: Site, room: int) -> tuple[str, int, int]:
     """The line, cut to fit around its span, and the span's offset and width on the screen."""
     source = site.source.rstrip()
     before, span, after = map(
-        _plain, (source[: site.column], source[site.column : site.end_column], source[site.end_column :])
+        plain, (source[: site.column], source[site.column : site.end_column], source[site.end_column :])
     )
     if columns(before + span + after) > room:
         before = before.lstrip()
@@ -131,8 +112,8 @@ class _Page:
 
     def _place(self, arrow: str, site: Site, margin: int) -> None:
         function = f" in {site.function}" if site.function not in ("", "<module>") else ""
-        place = _plain(f"{paths.shorter(site.file)}:{site.line}:{site.column + 1}")
-        function = _plain(function) if margin + 4 + len(place + function) <= WIDTH else ""
+        place = plain(f"{paths.shorter(site.file)}:{site.line}:{site.column + 1}")
+        function = plain(function) if margin + 4 + len(place + function) <= WIDTH else ""
         self.lines.append(f"{' ' * margin}{self._paint(arrow, 'gutter')} {place}{function}")
         self._gutter(margin)
 
@@ -143,7 +124,7 @@ class _Page:
         room = WIDTH - margin - 3
         line, offset, width = _excerpt(site, room)
         self._gutter(margin, line, str(site.line))
-        label, underline = _plain(label), mark * width if line else ""
+        label, underline = plain(label), mark * width if line else ""
         if offset + width + 1 + columns(label) <= room:
             self._gutter(margin, " " * offset + self._paint(f"{underline} {label}".strip(), style))
             return

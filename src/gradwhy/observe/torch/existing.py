@@ -1,7 +1,6 @@
 """Modules and optimizers that were built before watching began. Their lines are looked up, as none was seen to run."""
 
 import gc
-import sys
 from types import CodeType
 
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from gradwhy.evidence import Attempt, Site
 from gradwhy.observe import names, sites
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import private
+from gradwhy.observe.torch import mode, private
 from gradwhy.observe.torch.events import parameters_below, resembles_freeze
 from gradwhy.observe.torch.observer import Observer
 from gradwhy.observe.torch.survey import contents
@@ -21,11 +20,8 @@ def adopt(observer: Observer) -> None:
     alive = gc.get_objects()
     kinds = {kind for kind in set(map(type, alive)) if issubclass(kind, nn.Module | torch.optim.Optimizer)}
     found = [item for item in alive if type(item) in kinds]
-    if (compiler := sys.modules.get(private.COMPILER_MODULE)) is not None:
-        context = private.compile_context(compiler)
-        for item in [item for item in alive if type(item) is context]:
-            observer.bracket_compiled_calls(item)
     del alive
+    mode.hide_from_existing(observer.mode)
     modules = [item for item in found if isinstance(item, nn.Module) and registry.modules.get(item) is None]
     optimizers = [item for item in found if isinstance(item, torch.optim.Optimizer) and "param_groups" in vars(item)]
     inner = {id(child) for module in modules for child in private.own_children(module).values()}

@@ -7,11 +7,9 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any
 
 import torch
-import wrapt
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
@@ -37,11 +35,10 @@ def install(observer: Observer) -> None:
         _parameter_attributes,
         _aliases,
         _grad_mode,
-        _compiler,
         _tensor_swaps,
     ):
         attach(observer)
-    observer.guard.patches.set(torch.overrides, "has_torch_function", mode.has_torch_function)
+    mode.hide(observer.mode, observer.guard, observer.place_mode)
 
 
 def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str) -> Any:
@@ -343,22 +340,6 @@ def _grad_mode(observer: Observer) -> None:
 
     observer.guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=lambda: observer.tracer.in_step)
     observer.guard.wrap(torch.inference_mode, "__enter__", entering_inference)
-
-
-def _compiler(observer: Observer) -> None:
-    """A mode that is on during a compiled call is compiled into it, and changes the graphs and the bits."""
-    guard = observer.guard
-
-    def built(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
-        if error is None:
-            observer.bracket_compiled_calls(args[0])
-
-    def imported(module: ModuleType) -> None:
-        guard.wrap(private.compile_context(module), "__init__", after=built)
-
-    waiting = [imported]  # an import hook cannot be taken back, but it can be emptied
-    guard.patches.on_undo(waiting.clear)
-    wrapt.register_post_import_hook(lambda module: [hook(module) for hook in waiting], private.COMPILER_MODULE)
 
 
 def _tensor_swaps(observer: Observer) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gradwhy.evidence import Evidence
+from gradwhy.evidence import Evidence, Site
 from gradwhy.observe import sites
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import ops, private, probes
@@ -80,6 +80,10 @@ class Lineage:
 
     def op_of_node(self, node: Any) -> Op | None:
         return self._by_sequence.get(private.sequence_number(node))
+
+    def site_of_node(self, node: Any) -> Site | None:
+        op = self.op_of_node(node)
+        return op.site() if op else None
 
     def new(self, name: str, where: Where | None, parents: Any) -> Op:
         return Op(name, where, parents, self._evidence.time)

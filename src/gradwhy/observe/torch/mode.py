@@ -1,22 +1,31 @@
 """The torch function mode that shows us every op of a traced step, and its place on torch's stack of modes."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
-from typing import Any
+from types import FrameType, ModuleType
+from typing import Any, Protocol
 
 import torch
+import wrapt
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from gradwhy.observe import sites, tracebacks
 from gradwhy.observe.torch import ops, private
 from gradwhy.observe.torch.guard import Guard
-from gradwhy.observe.torch.tracer import Call, Tracer
 
 _has_torch_function = torch.overrides.has_torch_function
 _OPTIMIZER_FOLDER = torch.optim.__path__[0]
+
+
+class Tracer(Protocol):
+    def before(
+        self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None, /
+    ) -> Any: ...
+
+    def after(self, call: Any, result: Any, /) -> None: ...
 
 
 class TraceMode(TorchFunctionMode):
@@ -27,6 +36,9 @@ class TraceMode(TorchFunctionMode):
         self._specs: dict[Any, ops.Spec] = {}
         self.allowance = 0  # ops that may still be traced
         self.traced = 0
+        self.compiled_depth = 0
+        self.on_error: Callable[[BaseException], None] = lambda error: None
+        self.on_move: Callable[[], None] = lambda: None
         self.placed: set[int] = set()  # the threads on whose stack it is
 
     def __torch_function__(
@@ -46,6 +58,8 @@ class TraceMode(TorchFunctionMode):
             thread.busy = True  # torch has taken the mode off the stack, and will put it back
             result = tracebacks.call_as(caller, func, args, kwargs)
         except BaseException as error:
+            thread.busy = was_busy
+            guard.run(self.on_error, error)
             tracebacks.drop_our_frames(error)
             raise
         finally:
@@ -68,11 +82,25 @@ class TraceMode(TorchFunctionMode):
             self._on_failure(error)
             return None
 
-    def _after(self, call: list[Call], result: Any) -> None:
+    def _after(self, call: Any, result: Any) -> None:
         try:
             self._tracer.after(call, result)
         except Exception as error:
             self._on_failure(error)
+
+    def lift_around(self, context: Any) -> None:
+        """A mode that is on during a compiled call is compiled into it, and changes the graphs and the bits."""
+
+        def move(levels: int) -> None:
+            self.compiled_depth = max(self.compiled_depth + levels, 0)
+            self.on_move()
+
+        def enter() -> Callable[[], None]:
+            self._guard.run(move, 1)
+            return leave
+
+        leave = self._guard.hook(lambda: move(-1))
+        self._guard.patches.on_undo(private.around_compiled_calls(context, enter))
 
     def place(self, present: bool) -> None:
         """The stack is not ours. Others pop what they pushed from the top, so we go in at the bottom."""
@@ -83,6 +111,31 @@ class TraceMode(TorchFunctionMode):
             if present:
                 stack.insert(int(bool(stack) and stack[0] is private.default_device_mode()), self)
             private.set_mode_stack(stack)
+
+
+def hide(mode: TraceMode, guard: Guard, place: Callable[[], None]) -> None:
+    """Keep the mode from the two parts of torch that would give other results with it: attention and the compiler."""
+
+    def built(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
+        if error is None:
+            mode.lift_around(args[0])
+
+    def imported(module: ModuleType) -> None:
+        guard.wrap(private.compile_context(module), "__init__", after=built)
+
+    mode.on_move = place
+    guard.patches.set(torch.overrides, "has_torch_function", has_torch_function)
+    waiting = [imported]  # an import hook cannot be taken back, but it can be emptied
+    guard.patches.on_undo(waiting.clear)
+    wrapt.register_post_import_hook(lambda module: [hook(module) for hook in waiting], private.COMPILER_MODULE)
+
+
+def hide_from_existing(mode: TraceMode) -> None:
+    compiler = sys.modules.get(private.COMPILER_MODULE)
+    if compiler is not None and private.compile_was_used(compiler):
+        kind = private.compile_context(compiler)
+        for context in [item for item in gc.get_objects() if type(item) is kind]:
+            mode.lift_around(context)
 
 
 def _caller(frame: FrameType | None) -> FrameType | None:

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +13,7 @@ from gradwhy.evidence import GraphlessLoss, Optimizer
 from gradwhy.observe import schedule, sites, tracebacks
 from gradwhy.observe.recorder import Recorder
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import private, probes
+from gradwhy.observe.torch import memory, private, probes
 from gradwhy.observe.torch.aliases import Aliases
 from gradwhy.observe.torch.blame import Blame
 from gradwhy.observe.torch.chronicle import Chronicle
@@ -22,7 +21,7 @@ from gradwhy.observe.torch.dataflow import Op
 from gradwhy.observe.torch.events import Events, parameters_below
 from gradwhy.observe.torch.graph import BackwardTrace
 from gradwhy.observe.torch.guard import Guard
-from gradwhy.observe.torch.lineage import Lineage
+from gradwhy.observe.torch.lineage import Lineage, nodes_below
 from gradwhy.observe.torch.mode import TraceMode
 from gradwhy.observe.torch.nonfinite import NonFinite
 from gradwhy.observe.torch.optimizers import Optimizers
@@ -68,12 +67,12 @@ class Observer:
         self.tracer = Tracer(registry, self.lineage, self.events, self.pulse, self.aliases)
         self.blame = Blame(evidence, self.lineage)
         self.non_finite = NonFinite(evidence)
-        self._mode = TraceMode(self.guard, self.tracer, self._halt_trace)
+        self.mode = TraceMode(self.guard, self.tracer, self._halt_trace)
+        self.mode.on_error = self._note_memory
         self.schedule = schedule.Schedule(recorder.options)
         self.backward: Backward | None = None
         self.chronicle = Chronicle(recorder, registry) if recorder.options.history else None
         self.stepping = Stepping(self)
-        self._compiled_depth = 0
         self._halted = False
         self._can_trace = True
         self._complete = True  # every op since the last backward was traced
@@ -85,7 +84,7 @@ class Observer:
 
     @property
     def tracing(self) -> bool:
-        return self._mode.allowance > 0
+        return self.mode.allowance > 0
 
     def start(self) -> None:
         self.guard.open = not self._halted
@@ -117,8 +116,8 @@ class Observer:
     def stop(self) -> None:
         self.guard.run(self._close)
         self.guard.open = False
-        self._mode.allowance = 0
-        self._mode.place(False)
+        self.mode.allowance = 0
+        self.mode.place(False)
         self.guard.patches.undo()
         self.lineage.clear()
         self.backward, self.stepping.active = None, []
@@ -126,7 +125,7 @@ class Observer:
             self.chronicle.release()
 
     def _close(self) -> None:
-        if not (self.evidence.time or self.evidence.optimizers):
+        if not (self.evidence.time or self.evidence.optimizers or self.evidence.out_of_memory):
             self.evidence.parameters.clear()
             return
         self.pulse.ending = True
@@ -147,7 +146,7 @@ class Observer:
         """Evidence with a hole in it could look like a fault, so it ends here."""
         self.recorder.fail(error)
         self.guard.open, self._halted = False, True
-        self._mode.allowance = 0
+        self.mode.allowance = 0
         if self.backward is not None and self.backward.trace is not None:
             self.backward.trace.remove_hooks()
         self.backward, self.stepping.active = None, []
@@ -159,29 +158,31 @@ class Observer:
             raise error
         self.recorder.fail(error)
         self._can_trace = self._complete = False
-        self._mode.allowance = 0
+        self.mode.allowance = 0
         self.lineage.clear()
 
     # The trace
 
     def _allow(self, ops: int) -> None:
-        self._mode.allowance = ops if self._can_trace else 0
+        self.mode.allowance = ops if self._can_trace else 0
         self.place_mode()
 
     def place_mode(self) -> None:
+        if self.mode.compiled_depth:
+            self.recorder.blind("code under torch.compile")
         if (
-            self.tracing or self._mode.placed
+            self.tracing or self.mode.placed
         ) and not private.in_autograd_engine():  # which restores the stack when it is done
             opaque = any(step.opaque for step in self.stepping.active)
-            self._mode.place(self.tracing and not (self.backward or self._compiled_depth or opaque))
+            self.mode.place(self.tracing and not (self.backward or self.mode.compiled_depth or opaque))
 
     def expect_training(self) -> None:
         """Setting up may have spent the trace's allowance before the first step came."""
         if not self.evidence.backwards and self._wakes[0, 0] < 2 * WAKES_PER_LINE:
-            if self._mode.allowance < schedule.OPS_BETWEEN_BACKWARDS // 2:
+            if self.mode.allowance < schedule.OPS_BETWEEN_BACKWARDS // 2:
                 self._wakes[0, 0] += 1
                 self._complete &= self.tracing
-                self._mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._can_trace else 0
+                self.mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._can_trace else 0
         self.place_mode()
 
     def optimizer_built(self) -> None:
@@ -203,23 +204,6 @@ class Observer:
                 self._complete = False
                 self._allow(schedule.OPS_AFTER_WAKING)
 
-    def bracket_compiled_calls(self, context: Any) -> None:
-        def enter() -> Callable[[], None]:
-            self.guard.run(self._enter_compiled)
-            return leave
-
-        leave = self.guard.hook(self._leave_compiled)
-        self.guard.patches.on_undo(private.around_compiled_calls(context, enter))
-
-    def _enter_compiled(self) -> None:
-        self._compiled_depth += 1
-        self.recorder.blind("code under torch.compile")
-        self.place_mode()
-
-    def _leave_compiled(self) -> None:
-        self._compiled_depth = max(self._compiled_depth - 1, 0)
-        self.place_mode()
-
     def plan_trace(self) -> None:
         evidence, pulse = self.evidence, self.pulse
         if pulse.surprised:
@@ -227,13 +211,13 @@ class Observer:
         if pulse.newcomer:
             self.schedule.request_look(evidence.time, evidence.steps)
         pulse.surprised = pulse.newcomer = False
-        traced, self._mode.traced = self._mode.traced, 0
+        traced, self.mode.traced = self.mode.traced, 0
         cost = traced + probes.take_work() // schedule.ELEMENTS_PER_OP
         self._complete = self.schedule.traces(evidence.time, evidence.steps, cost, self._curious)
         if not self._complete and (traced or self.tracing):
             self.blame.forget()
             self.lineage.clear()
-        self._mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._complete and self._can_trace else 0
+        self.mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._complete and self._can_trace else 0
 
     # Backward
 
@@ -320,6 +304,8 @@ class Observer:
                 self._count_gradients(backward, result)
             elif NO_GRAPH in str(error):
                 self._note_graphless(backward)
+            else:
+                self._note_memory(error)
             self.pulse.after_backward()
             self.lineage.next_backward(backward.loss.joined if backward.loss else 0)
             self.plan_trace()
@@ -328,6 +314,7 @@ class Observer:
 
     def _count_gradients(self, backward: Backward, result: Any) -> None:
         pulse, find = self.pulse, self.registry.weights.get
+        self.evidence.out_of_memory = []  # as after a search for the largest batch
         if backward.returns:
             found = zip(backward.inputs or [], _values(result), strict=False)
             triples = [(tensor, find(tensor), gradient) for tensor, gradient in found if gradient is not None]
@@ -345,6 +332,12 @@ class Observer:
                 self.chronicle.after_backward(pulse.gradients, any(step.closure for step in self.stepping.active))
         roots, reached = backward.roots, backward.reached
         pulse.surprised |= self.non_finite.after_backward(roots, reached, backward.trace, backward.where, pulse.looking)
+
+    def _note_memory(self, error: BaseException) -> None:
+        if self.tracing and memory.is_exhausted(error):
+            nodes = nodes_below([tensor.grad_fn for tensor, _ in self.lineage.values.items()])
+            self.evidence.out_of_memory = memory.holders(nodes, self.lineage.site_of_node)
+            self.recorder.write()
 
     def _note_graphless(self, backward: Backward) -> None:
         reads = self.lineage.weights_in(backward.loss.reads if backward.loss else 0)

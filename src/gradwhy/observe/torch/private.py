@@ -1,10 +1,13 @@
 """Every private name of torch that gradwhy relies on. `tests/test_private_names.py` pins each."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor, nn
 
 _C: Any = torch._C
@@ -75,6 +78,66 @@ def saved_tensors(node: Any) -> dict[str, Any]:
     return saved
 
 
+@functools.cache
+def _raw_attributes(kind: Any) -> list[str]:
+    return [attribute for attribute in dir(kind) if attribute.startswith("_raw_saved_")]
+
+
+def _raw_saved(node: Any) -> list[Any]:
+    try:
+        values = [getattr(node, attribute) for attribute in _raw_attributes(node.__class__)]
+    except RuntimeError:  # an earlier backward has freed them
+        return []
+    return [raw for value in values for raw in (value if isinstance(value, tuple) else [value]) if raw is not None]
+
+
+def held_tensors(node: Any) -> list[Tensor]:
+    return [raw.data for raw in _raw_saved(node) if isinstance(raw.data, Tensor)]
+
+
+def unpack_hooks(node: Any) -> list[Any]:
+    return [raw.unpack_hook for raw in _raw_saved(node) if raw.unpack_hook is not None]
+
+
+def saved_reduction(node: Any) -> int:
+    """A loss function's: 1 is the mean, 2 the sum."""
+    return int(getattr(node, "_saved_reduction", 0))
+
+
+def input_layouts(node: Any) -> list[tuple[tuple[int, ...], torch.dtype]]:
+    return [(tuple(layout.shape), layout.dtype) for layout in node._input_metadata]
+
+
+def function_of(node: Any) -> type:
+    return node._forward_cls  # type: ignore[no-any-return]
+
+
+def edge_of(tensor: Tensor) -> tuple[Any, int]:
+    if tensor.grad_fn is not None:
+        return tensor.grad_fn, tensor.output_nr
+    with torch.enable_grad():
+        return torch.autograd.graph.get_gradient_edge(tensor).node, 0
+
+
+def one_recomputation() -> Any:
+    """Outside the engine, a checkpoint would otherwise run its forward again for every tensor that it saved."""
+    return getattr(torch.utils.checkpoint, "GraphExecGroup", contextlib.nullcontext)()
+
+
+def has_forward_hooks(modules: list[nn.Module]) -> bool:
+    shared = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    return bool(shared) or any(module._forward_hooks or module._forward_pre_hooks for module in modules)
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def set_version(tensor: Tensor, number: int) -> None:
+    if version(tensor) != number:
+        _C._autograd._unsafe_set_version_counter((tensor,), (number,))
+
+
 def version(tensor: Tensor) -> int:
     return tensor._version
 
@@ -117,6 +180,10 @@ def never_compile(function: Any, *, callees: bool) -> None:
 
 def compile_context(module: ModuleType) -> Any:
     return module.OptimizeContext
+
+
+def compile_was_used(module: ModuleType) -> bool:
+    return bool(module.TorchPatcher.patch.cache_info().currsize)
 
 
 def around_compiled_calls(context: Any, enter: Callable[[], Callable[[], None]]) -> Callable[[], None]:

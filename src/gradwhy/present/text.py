@@ -1,0 +1,37 @@
+"""Text for a terminal: measured in columns, wrapped, and unable to send escape codes."""
+
+import re
+import textwrap
+import unicodedata
+
+WIDTH = 80
+COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "gutter": "1;34", "bold": "1"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CODE = re.compile(r"`[^`]{1,44}`")
+_GLUE = "\0"  # stands for a space at which a line must not break
+
+
+def plain(text: str) -> str:
+    """The user's text must not be able to send escape codes to the terminal."""
+    return _CONTROL.sub("?", text.replace("\t", "    "))
+
+
+def columns(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
+
+
+def wrap(text: str, first: str, rest: str) -> list[str]:
+    text = _CODE.sub(lambda match: match[0].replace(" ", _GLUE), plain(text))
+    width = WIDTH - min(max(columns(text) - len(text), 0), WIDTH // 2)
+    lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
+    return [line.replace(_GLUE, " ") for line in lines]
+
+
+def fit(text: str, room: int) -> str:
+    """Padded, or cut in the middle, to exactly this width."""
+    text = plain(text)
+    keep = room // 2
+    while columns(text) > room and keep > 1:
+        keep -= 1
+        text = f"{text[:keep]}...{text[-keep:]}"
+    return text + " " * (room - columns(text))
