@@ -54,7 +54,7 @@ def main():
     deep = nn.Sequential(*(nn.Linear(512, 512) for _ in range(24)))  # its gradients dwarf its activations
     gradient_bytes = sum(p.nbytes for p in deep.parameters())
     print(
-        "| Terms | Plain steps, all shares kept | Limit | Extra copies of the gradients, table alone |\n|---|---|---|---|"
+        "| Terms | Plain steps, shares kept | Limit | Extra copies of the gradients, table alone |\n|---|---|---|---|"
     )
     for terms in (1, 2, 4, 8):
         arguments = (model, optimizer, *batch(), terms)

@@ -149,7 +149,7 @@ def _revive(blocker: Blocker, x: str) -> str:
     name = blocker.op
     if blocker.flat:
         h, naming = (x, "") if x.isidentifier() else ("h", f"set `h = {x}`; then ")
-        hard = f"keep the hard values with `{h} + ({h}.{name}() - {h}).detach()`"
+        hard = f"keep the hard values with `{h} + ({h}.{name}() - {h}).detach()` or `gradwhy.ste`"
         smooth = f"use a smooth stand-in such as `torch.tanh(5 * {h})`, or " if name in ("sign", "sgn") else ""
         return naming + smooth + hard
     if name in ("relu", "threshold"):
