@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 GRADWHY = [sys.executable, "-m", "gradwhy"]
-ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 # No torch optimizer, because building one imports the compiler, which doubles a test's time.
 TRAINING = """\
@@ -32,7 +32,7 @@ def write(folder, source, name="train.py", training=True):
 
 def call(command, folder, env=None, **options):
     environment = {**ENVIRONMENT, **(env or {})}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120, **options)
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300, **options)
 
 
 def gradwhy(folder, *arguments, **options):

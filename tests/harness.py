@@ -102,10 +102,23 @@ def run_source(source, **options):
 def run_case(case, *, fixed=False, **options):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(case, Path(scratch, "job"), copy_function=shutil.copyfile))
-        for fix in answer(case)["fix"] if fixed else []:
-            path = folder / fix.get("file", "train.py")
-            path.write_text(path.read_text().replace(fix["old"], fix["new"]))
+        if fixed:
+            apply_fixes(case, folder)
         return run_file(folder / "train.py", **options)
+
+
+def apply_fixes(case, folder):
+    for fix in answer(case)["fix"]:
+        path = folder / fix.get("file", "train.py")
+        path.write_text(path.read_text().replace(fix["old"], fix["new"]))
+
+
+def check_answer(case, outcome):
+    expected = answer(case)
+    if expected.get("healthy"):
+        check_healthy(outcome, expected.get("idle", ()))
+    else:
+        check_faulty(outcome, expected["codes"], expected["at"], expected["stuck"], expected.get("idle", ()))
 
 
 def answer(case):
@@ -119,22 +132,24 @@ def describe(findings):
 def check_healthy(outcome, idle=()):
     assert outcome.report.complete, outcome.report.notes
     assert outcome.error is None, outcome.error
-    alarms = [
-        f for f in outcome.alarms if f.level == "error" or not f.parameters or not _all_end_in(f.parameters, idle)
-    ]
+    alarms = _not_idle(outcome.alarms, idle)
     assert not alarms, describe(alarms)
     assert outcome.alarms or outcome.report.verdict == "learning", outcome.report.notes
 
 
-def _all_end_in(names, ends):
-    return all(name.endswith(tuple(ends)) for name in names)
+def _not_idle(alarms, idle):
+    def is_idle(finding):
+        return finding.level == "warning" and all(name.endswith(tuple(idle)) for name in finding.parameters or [""])
+
+    return [finding for finding in alarms if not is_idle(finding)]
 
 
-def check_faulty(outcome, codes, at, stuck=()):
+def check_faulty(outcome, codes, at, stuck=(), idle=()):
     """The right cause at the right line, and no second finding."""
     assert outcome.report.complete, outcome.report.notes
-    assert len(outcome.alarms) == 1, describe(outcome.report.findings)
-    (finding,) = outcome.alarms
+    alarms = _not_idle(outcome.alarms, idle)
+    assert len(alarms) == 1, describe(outcome.report.findings)
+    (finding,) = alarms
     assert finding.code in codes, describe([finding])
     assert finding.site and any(snippet in finding.site.source for snippet in at), describe([finding])
     not_learning = [name for name, status in outcome.statuses.items() if status != "learning"]

@@ -7,18 +7,19 @@ from harness import check_faulty, check_healthy, run_source
 from gradwhy import catalogue
 
 PAGE = Path(__file__).parents[1] / "docs" / "findings.md"
+ONE_PROCESS = [code for code in catalogue.CODES if code != "replicas-diverged"]  # test_ranks.py runs that one
 
 
 def examples(code):
     return re.findall(r"```python\n(.*?)```", catalogue.page(code), re.DOTALL)
 
 
-@pytest.mark.parametrize("code", catalogue.CODES)
+@pytest.mark.parametrize("code", ONE_PROCESS)
 def test_bad_example_is_found_at_its_marked_line(code):
     check_faulty(run_source(examples(code)[0]), [code], ["# <- here"])
 
 
-@pytest.mark.parametrize("code", catalogue.CODES)
+@pytest.mark.parametrize("code", ONE_PROCESS)
 def test_good_example_raises_no_alarm(code):
     check_healthy(run_source(examples(code)[1]))
 

@@ -26,6 +26,8 @@ class Finding(Struct):
     stuck: bool = True  # whether its parameters are kept from learning, or only touched by it
     since: int = 0  # the step at which the symptom began
     sure: bool = True  # False if the rest of the run may yet show it to be harmless
+    ranks: list[int] = []  # on which it holds
+    shards_only: bool = False
 
 
 class ParameterStatus(Struct):
@@ -35,6 +37,7 @@ class ParameterStatus(Struct):
     id: int = 0  # in the evidence and on the tape
     estimated: bool = False  # its update size and drift come from a sample
     changed: bool = False  # its value at the end is not the one that it started with
+    sharded: bool = False
     excused: bool = False  # a finding about it was ignored
 
 

@@ -1,6 +1,7 @@
 """Files that a command is asked to write: checked before the work begins, and never someone else's."""
 
 import re
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,3 +34,11 @@ def check(path: Path, is_ours: Callable[[Path], bool]) -> None:
             path.open("a").close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise InputError(f"cannot write in {path}: {error.strerror}") from None

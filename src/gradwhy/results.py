@@ -33,6 +33,7 @@ class Finding(_Fields, frozen=True):
     parameters: list[str]
     site: Site | None
     related: list[Site]
+    ranks: list[int]
     notes: list[str]
 
 

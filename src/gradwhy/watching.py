@@ -18,7 +18,7 @@ from gradwhy.history import History
 from gradwhy.observe.recorder import Recorder
 from gradwhy.options import DEFAULT_BUDGET, Options, parse_size
 from gradwhy.results import Report
-from gradwhy.tape import Source
+from gradwhy.tape import FIGURES, Source
 
 if TYPE_CHECKING:
     from gradwhy.observe.torch.observer import Observer
@@ -96,6 +96,19 @@ class Watch(Run):
         evidence = msgspec.msgpack.decode(store.encode(recorder.evidence), type=Evidence)  # training may be changing it
         return saved.Recording([(evidence, tape)], self._config)
 
+    def _latest_figures(self) -> tuple[int, dict[str, dict[str, float]]]:
+        """The last step that was measured, and its figures by parameter, without the cost of a diagnosis."""
+        evidence, recorded = self._recorder.evidence, self._recorder.tape.figures()
+        if not recorded:
+            return -1, {}
+        step = max(recorded)
+        rows = zip(recorded[step].parameters.tolist(), recorded[step].values.tolist(), strict=True)
+        return step, {
+            evidence.name_of(evidence.parameters[number]): dict(zip(FIGURES, row, strict=True))
+            for number, row in rows
+            if number in evidence.parameters
+        }
+
     def __repr__(self) -> str:
         return "<gradwhy run, not started>" if self._observer is None else self._opening() or super().__repr__()
 
@@ -144,7 +157,7 @@ def watch(
 
 def load(path: str | os.PathLike[str]) -> Run:
     """Open a saved run, finished or not. It needs no framework."""
-    recording = saved.from_files([store.Reader(Path(path))])
+    recording = saved.open_path(Path(path))
     return Run(lambda: recording)
 
 

@@ -25,7 +25,7 @@ LINKS = {
         "zero-learning-rate",
         "optimizer-recreated",
     ),
-    "update": ("update-lost", "update-overwritten"),
+    "update": ("update-lost", "update-overwritten", "replicas-diverged"),
 }
 CODES = tuple(code for codes in LINKS.values() for code in codes)
 

@@ -30,10 +30,11 @@ def add_to(commands: Any) -> None:
     parser = commands.add_parser("run", help=summary, description=summary, usage=USAGE, allow_abbrev=False)
     documents.add_arguments(parser)
     add = parser.add_argument
-    add("--save", type=Path, metavar="FILE", help="keep the run, for `gradwhy show` and `gradwhy.load`")
+    add("--save", metavar="PATH", help="keep the run for `gradwhy show`; in FOLDER/, a file for each rank")
     add("--keep", action="append", default=[], metavar="GLOB", help="save exact copies of these parameters too")
     add("--every", type=_whole_number(1), default=1, metavar="N", help="updates between those copies (default 1)")
     add("--explain", action="store_true", help="split the first gradient by loss term and by use")
+    add("--eager", action="store_true", help="switch torch.compile off, to find a line inside compiled code")
     add("--steps", type=_whole_number(1), metavar="N", help="end the script after N updates")
     add("--trace-from", type=_whole_number(0), metavar="STEP", help="trace 20 steps from this one on")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
@@ -44,11 +45,13 @@ def add_to(commands: Any) -> None:
 def _run(options: argparse.Namespace) -> int:
     arguments, home = _python_arguments(options)
     settings = config.load(home, Path())
-    documents.check(options, options.save)
-    if options.save is not None:
-        outputs.check(options.save, store.is_run_file)
+    documents.check(options, Path(options.save) if options.save else None)
+    if options.save and (options.save.endswith(("/", os.sep)) or os.path.isdir(options.save)):
+        outputs.check_folder(Path(options.save))
+    elif options.save:
+        outputs.check(Path(options.save), store.is_run_file)
     elif options.keep:
-        raise InputError("--keep needs --save FILE, which is where the copies go")
+        raise InputError("--keep needs --save, which is where the copies go")
     child = Options(
         run=os.urandom(16).hex(),
         folder=tempfile.mkdtemp(prefix="gradwhy-"),
@@ -62,6 +65,8 @@ def _run(options: argparse.Namespace) -> int:
         keep=tuple(options.keep),
         every=options.every,
     )
+    if options.eager:
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
     session = _Session(options, child, settings)
     status = launch.run(arguments, child, session.poll, session.finish)
     report = session.finish(failed=status > 0)
@@ -118,10 +123,11 @@ class _Session:
         """Only the saved file has the copies. If training never began, it still holds the run before."""
         if self._child.save is None:
             return None
+        path = Path(self._child.save)
         with contextlib.suppress(InputError):
-            reader = store.Reader(Path(self._child.save))
-            if reader.run == self._child.run:
-                return saved.from_files([reader], self._settings)
+            readers = store.read_folder(path) if path.is_dir() else [store.Reader(path)]
+            if ours := [reader for reader in readers if reader.run == self._child.run]:
+                return saved.from_files(ours, self._settings)
         report.notes.append(f"nothing was saved, and {self._options.save} is as it was")
         return None
 

@@ -12,18 +12,18 @@ from gradwhy.present import terminal
 def add_to(commands: Any) -> None:
     summary = "print the report of a saved run, finished or not"
     parser = commands.add_parser("show", help=summary, description=summary)
-    parser.add_argument("run", type=Path, metavar="RUN", help="a file written by --save or save=")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a file or folder written by --save or save=")
     documents.add_arguments(parser)
     parser.set_defaults(command=_show)
 
 
 def _show(options: argparse.Namespace) -> int:
-    from gradwhy import saved, store
+    from gradwhy import saved
 
-    recording = saved.from_files([store.Reader(options.run)])
+    recording = saved.open_path(options.run)
     documents.check(options, options.run)
     report = recording.report()
-    if any(evidence.ending == "running" for evidence, _ in recording.processes):
+    if any(evidence.ending == "running" and evidence.ranks < 2 for evidence, _ in recording.processes):
         report.notes.append("this run is still going, or was killed")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     print(terminal.render(report, colour=terminal.wants_colour(sys.stdout)), end="")

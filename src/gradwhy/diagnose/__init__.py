@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from gradwhy.config import Config
-from gradwhy.diagnose import backward, gradient, graph, optimizer, rank, status, update, used, verdict
+from gradwhy.diagnose import backward, gradient, graph, optimizer, rank, ranks, status, update, used, verdict
 from gradwhy.diagnose.case import Case
 from gradwhy.evidence import Evidence
 from gradwhy.findings import Finding, ParameterStatus, Report
@@ -38,20 +40,22 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
 )
 
 
-def diagnose(processes: list[Evidence], config: Config) -> Report:
-    """One report for all the processes of a run."""
+def diagnose(processes: list[Evidence], config: Config, whole: bool = False) -> Report:
+    """One report for all the processes of a run. `whole` says that no rank is meant to be missing from them."""
     processes = sorted(processes, key=lambda evidence: evidence.rank or 0)
     trained = [evidence for evidence in processes if evidence.time] or processes[:1]
     findings: list[Finding] = []
     statuses: list[ParameterStatus] = []
-    for evidence in trained:
-        case = Case(evidence)
+    cases = [Case(evidence) for evidence in trained]
+    for case in cases:
         findings += [finding for rule in RULES for finding in rule(case)]
         statuses += [
-            ParameterStatus(case.names[p.id], status.of(case, p), p.shape, p.id, p.estimated, p.changed)
+            ParameterStatus(case.names[p.id], status.of(case, p), p.shape, p.id, p.estimated, p.changed, p.sharded)
             for p in case.parameters
         ]
-    merged = rank.merge(findings)
+    present = {evidence.rank for evidence in trained if evidence.rank is not None}
+    findings += [replace(finding, ranks=sorted(present)) for finding in ranks.replicas_diverged(cases)]
+    merged = rank.merge(findings, present)
     kept = rank.without_ignored(merged, config)
     excused = {name for f in merged for name in f.parameters} - {name for f in kept for name in f.parameters}
     for entry in statuses:
@@ -67,4 +71,5 @@ def diagnose(processes: list[Evidence], config: Config) -> Report:
         ignored=len(merged) - len(kept),
     )
     verdict.conclude(report, processes)
+    report.notes += ranks.absences(processes) if whole else []
     return report

@@ -13,6 +13,7 @@ from gradwhy.findings import Finding, Level
 K = TypeVar("K", bound=Hashable)
 
 SHORT_RUN = 10  # steps; a run cut off before then may not have left its warm-up
+MISSED_SYNC = 'this is why DistributedDataParallel raised "Expected to have finished reduction"'
 
 
 class Case:
@@ -41,6 +42,8 @@ class Case:
         self._reached_models = {p.model for p in everyone if p.reached}
 
     def _takes_part(self, p: Parameter, active: set[int | None]) -> bool:
+        if p.empty:
+            return False
         if self._holders[p.id]:
             return not (p.retired and not p.reached)
         if p.standing == "random":
@@ -76,6 +79,8 @@ class Case:
         """A teacher under `no_grad` that no optimizer holds is left out on purpose, though it is not frozen."""
         if not p.trainable:
             return False
+        if p.missed_sync:
+            return True
         if self.holders(p):
             return True
         if self.evidence.optimizers and not self._hand_trained:
@@ -103,7 +108,7 @@ class Case:
     def unseen(self, step: int) -> tuple[str, str]:
         """For a symptom with no known cause: where the cause may hide, and how to look there."""
         if self.evidence.blind_spots:
-            return f"it may lie in {self.evidence.blind_spots[0]}", "run it again with TORCHDYNAMO_DISABLE=1 set"
+            return f"it may lie in {self.evidence.blind_spots[0]}", "run it again with `--eager` to find the line"
         note = "it may lie in a hook, a TorchScript or checkpointed block, or another thread"
         return note, f"run it again without those, or with `--trace-from {step}`"
 
@@ -140,6 +145,10 @@ class Case:
                 taken.add((place.file, place.line))
                 marks.append(Mark(place, label))
         names = [self.names[p.id] for p in parameters if p.id in self.names]
+        if any(p.missed_sync for p in parameters):
+            level, details["notes"] = "error", [*details.get("notes", []), MISSED_SYNC]
+        details["shards_only"] = bool(parameters) and all(p.sharded for p in parameters)
+        details["ranks"] = [] if self.evidence.rank is None else [self.evidence.rank]
         return Finding(code, level, message, fix, site, names, related=marks, stuck=stuck, **details)
 
     def module_of(self, parameters: list[Parameter]) -> tuple[str, Site | None]:

@@ -65,13 +65,19 @@ def blocked(case: Case) -> Iterator[Finding]:
             blocker = case.blocker(p, _GAPS, since) or case.blocker(p, ("zero",), since)
         elif case.should_learn(p) and case.holds(p.penalty_only):
             blocker = case.blocker(p, (*_GAPS, "zero"), p.penalty_only.since)
+        elif p.trainable and case.holders(p) and p.bypassed.holds and not (p.zero.count or p.dry.count):
+            blocker = case.blocker(p, (*_GAPS, "zero"), p.bypassed.since)
+            blocker = blocker if blocker and (blocker.kind != "zero" or blocker.flat or p.bypassed.always) else None
         else:
             continue
         if blocker is not None:
             pairs.append((p, blocker))
     for blocker, found in by_blocker(pairs):
-        since = min((p.dry if p.dry.count else p.penalty_only).since_step if p.reached else 0 for p in found)
-        yield blocked_finding(case, blocker, found, "error", since)
+        symptoms = [next((s for s in (p.dry, p.penalty_only, p.bypassed) if s.count), p.dry) for p in found]
+        since = min(0 if symptom.always else symptom.since_step for symptom in symptoms)
+        hidden = all(symptom is p.bypassed for symptom, p in zip(symptoms, found, strict=True))
+        notes = ["they still move, by the other ranks' gradients alone"] if hidden else []
+        yield blocked_finding(case, blocker, found, "error", since, notes)
 
 
 def graphless_loss(case: Case) -> Iterator[Finding]:
@@ -109,6 +115,7 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
         message = "the loss has no graph, and the cause was not seen" if unseen else "no parameter leads to the loss"
         rerun = f"run it again with `--trace-from {crash.step}` to find the line"
         fix = rerun if not crash.traced else "compute the loss from the model's output, with torch ops"
+        fix = case.unseen(crash.step)[1] if case.evidence.blind_spots else fix
         yield case.finding("graph-cut", "error", everything, crash.site, message, fix, notes=[note])
     case.explained.update(p.id for p in case.parameters if not p.moved)  # the run ended before they had their turn
 

@@ -95,11 +95,14 @@ def _left_out_finding(case: Case, found: list[Parameter]) -> Finding:
         "not-in-optimizer",
         level,
         found,
-        optimizer.built,
+        optimizer.listed_at or optimizer.built,
         f"no optimizer holds {case.share(found)}, so the gradient is never applied",
         f"give {give} to `{optimizer.name}`, here or with `add_param_group`; or freeze what should not train",
         label=f"holds {wording.plural(len(held), 'other parameter')}",
-        related=[(first.backward, f"a gradient of {max(p.gradient for p in found):.1e} arrives from here")],
+        related=[
+            (optimizer.built, "the optimizer is built from that"),
+            (first.backward, f"a gradient of {max(p.gradient for p in found):.1e} arrives from here"),
+        ],
         since=min(p.still.since_step for p in found),
     )
 

@@ -4,17 +4,28 @@ from msgspec.structs import replace
 
 from gradwhy import catalogue
 from gradwhy.config import Config, matches
+from gradwhy.diagnose import ranks
 from gradwhy.findings import LEVELS, Finding
 
 
-def merge(findings: list[Finding]) -> list[Finding]:
-    """Several processes, or several models built on the same lines, say the same thing once."""
-    merged: dict[object, Finding] = {}
+def merge(findings: list[Finding], present: set[int]) -> list[Finding]:
+    """Several ranks, or several models built on the same lines, say the same thing once."""
+    alike: dict[object, list[Finding]] = {}
     for finding in findings:
         site = finding.site
-        known = merged.setdefault((finding.code, finding.level, site and (site.file, site.line)), finding)
-        known.parameters = list(dict.fromkeys([*known.parameters, *finding.parameters]))
-    return list(merged.values())
+        alike.setdefault((finding.code, finding.level, site and (site.file, site.line)), []).append(finding)
+    merged = []
+    for group in alike.values():
+        finding = max(group, key=lambda finding: len(finding.parameters))
+        names = dict.fromkeys(name for member in [finding, *group] for name in member.parameters)
+        holding = sorted({rank for member in group for rank in member.ranks})
+        finding = replace(finding, parameters=list(names), ranks=holding)
+        if 0 < len(holding) < len(present):
+            if finding.shards_only and not finding.sure:
+                continue  # some rows of a tensor may well stand still
+            finding.notes = [f"only on {ranks.listed(holding)} of {len(present)}", *finding.notes]
+        merged.append(finding)
+    return merged
 
 
 def without_ignored(findings: list[Finding], config: Config) -> list[Finding]:

@@ -45,5 +45,7 @@ def merge(statuses: list[ParameterStatus]) -> list[ParameterStatus]:
     merged: dict[str, ParameterStatus] = {}
     for entry in statuses:
         known = merged.setdefault(entry.name, entry)
-        known.status = min(known.status, entry.status, key=_PRIORITY.index)
+        states = {known.status, entry.status}
+        learns_somewhere = entry.sharded and "learning" in states and "non-finite" not in states
+        known.status = "learning" if learns_somewhere else min(states, key=_PRIORITY.index)
     return list(merged.values())

@@ -77,7 +77,7 @@ def freeze_ineffective(case: Case) -> Iterator[Finding]:
         case.explained.update(p.id for p in found)
         yield case.finding(
             "freeze-ineffective",
-            "error",
+            "note" if site and site.library and holder.built and holder.built.library else "error",  # fastai's way
             found,
             site,
             f"momentum or weight decay goes on moving {case.share(found)} after the freeze",
@@ -150,7 +150,7 @@ def _meant_to_train(case: Case, found: list[Parameter], level: Level, message: s
 def unused(case: Case) -> Iterator[Finding]:
     """Also what is left of the parameters that get no gradient: a symptom with no cause is said to be just that."""
     idle = [p for p in case.open() if gets_no_gradient(case, p)]
-    late = [p for p in idle if p.reached]
+    late = [p for p in idle if p.reached and not p.missed_sync]
     if late:
         since = min(p.dry.since_step for p in late)
         yield case.finding(
@@ -162,7 +162,7 @@ def unused(case: Case) -> Iterator[Finding]:
             "nothing, if that part is done with; else check what the forward pass leaves out from then on",
             since=since,
         )
-    never = [p for p in idle if not p.reached]
+    never = [p for p in idle if p.missed_sync or not p.reached]
     modules = _whole_modules(case, never)
     by_drop: dict[object, tuple[str, Site | None]] = {}
     for module, found in list(modules.items()):  # a chain of modules whose last result is dropped is one fault
@@ -174,6 +174,8 @@ def unused(case: Case) -> Iterator[Finding]:
 
 
 def gets_no_gradient(case: Case, p: Parameter) -> bool:
+    if p.missed_sync:
+        return True
     if not case.should_learn(p) or status.is_derived(p) or (p.retired and not p.moved):
         return False
     return case.holds(p.dry) or not (p.reached or case.holders(p) or p.moved)
@@ -207,6 +209,10 @@ def _never_used(case: Case, found: list[Parameter], name: str, built: Site | Non
     level: Level = "note" if case.too_early else "warning"
     dropped = case.blocker(found[0], ("dropped",))
     fix = "use it in the forward pass, or remove it"
+    if found[0].missed_sync and found[0].reached:
+        fix = "pass `find_unused_parameters=True` to `DistributedDataParallel`"
+        message = f"`{name}` is used on some steps and not on others"
+        return case.finding("unused-parameter", level, found, built, message, fix, label="built here")
     if dropped is not None and not any(p.reaches_loss for p in found):
         return case.finding(
             "unused-parameter",

@@ -1,7 +1,11 @@
 """Replace attributes of other people's classes and modules, and put them back."""
 
+import contextlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
+
+import wrapt
 
 _ABSENT = object()
 
@@ -23,6 +27,17 @@ class Patches:
                 setattr(owner, name, original)
 
         self._undo.append(undo)
+
+    def after_import(self, module: str, action: Callable[[ModuleType], None]) -> None:
+        waiting = [action]  # an import hook cannot be taken back, but it can be emptied
+        self._undo.append(waiting.clear)
+
+        def imported(found: ModuleType) -> None:
+            with contextlib.suppress(AttributeError):  # another version of the library; its import must not fail
+                for pending in waiting:
+                    pending(found)
+
+        wrapt.register_post_import_hook(imported, module)
 
     def on_undo(self, action: Callable[[], object]) -> None:
         self._undo.append(action)

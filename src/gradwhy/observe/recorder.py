@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from gradwhy import store
+from gradwhy import outputs, store
 from gradwhy.evidence import Evidence
 from gradwhy.options import Options
 from gradwhy.tape import Copy, Tape
@@ -101,7 +101,7 @@ class Recorder:
             record, figures = store.encode(self.evidence), self.tape.figures()
             if options.save is not None and not self.save_failed and self.has_trained:
                 try:
-                    self._saved_file = self._saved_file or self._writer(Path(options.save))
+                    self._saved_file = self._saved_file or self._writer(self._saved_path(Path(options.save)))
                     self._saved_file.write(record, figures, self.tape.take_changes())
                 except Exception as error:  # a full disk ends the recording, not the training
                     self.save_failed = True
@@ -124,6 +124,13 @@ class Recorder:
                     target=self._keep_writing, args=[self._done], name="gradwhy", daemon=True
                 )
                 self._thread.start()
+
+    def _saved_path(self, path: Path) -> Path:
+        if path.is_dir():
+            rank = self.evidence.rank
+            path /= (f"process-{os.getpid()}" if rank is None else f"rank-{rank}") + store.SUFFIX
+            outputs.check(path, store.is_run_file)
+        return path
 
     def _writer(self, path: Path) -> store.Writer:
         return store.Writer(path, self.options.run, self.process, self.options.settings or {})

@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import groupby
 
 MAX_ENTRIES = 6
+MAX_LENGTH = 60
 _INDEX = re.compile(r"(?<=[.\[])(\d+)(?=[.\]])")
 
 
@@ -23,9 +24,20 @@ def fold(names: list[str], everyone: list[str]) -> str:
             before, *rest = _INDEX.split(entry, maxsplit=1)
             alike.setdefault((before, *rest[1:]), {})[rest[0] if rest else ""] = count
         entries = Counter({ranges(list(counts)).join(parts): sum(counts.values()) for parts, counts in alike.items()})
-    shown = [entry if count == 1 else f"{entry} ({count})" for entry, count in list(entries.items())[:MAX_ENTRIES]]
+    shown = [
+        _short(entry) + (f" ({count})" if count > 1 else "") for entry, count in list(entries.items())[:MAX_ENTRIES]
+    ]
     others = sum(list(entries.values())[MAX_ENTRIES:])
     return ", ".join(shown) + (f" and {others} more" if others else "")
+
+
+def _short(name: str) -> str:
+    """Wrappers make names long at the front, and the end says more."""
+    root, *parts = name.split(".")
+    while len(name) > MAX_LENGTH and len(parts) > 2:
+        del parts[0]
+        name = f"{root}...{'.'.join(parts)}"
+    return name
 
 
 def ranges(indices: list[str]) -> str:

@@ -51,6 +51,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "parameters": finding.parameters,
         "site": site(finding.site) if finding.site else None,
         "related": [{**site(mark.site), "label": mark.label} for mark in finding.related],
+        "ranks": finding.ranks,
         "notes": [note for note in (finding.label, *finding.notes) if note],
     }
 

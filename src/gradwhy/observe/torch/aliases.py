@@ -61,7 +61,7 @@ class Aliases:
             if isinstance(result, np.ndarray):
                 self._meets_in_numpy(share)
             self.shares[result] = share
-        elif not (isinstance(result, Tensor) and result.grad_fn is not None and not _whole(result, source)):
+        elif not (isinstance(result, Tensor) and probes.node_of(result) is not None and not _whole(result, source)):
             self.taken(source, result, sites.here())
 
     def _meets_in_numpy(self, new: _Share) -> None:
@@ -154,7 +154,7 @@ class Aliases:
         """Report lines whose aliases from many steps are all alive. Returns whether any alias has outlived a step."""
         piles: dict[tuple[Weight, tuple[int, int], int], dict[int, _Share]] = {}
         for alias, share in self.shares.items():
-            if share.where.key not in self._working_lines and getattr(alias, "grad_fn", None) is None:
+            if share.where.key not in self._working_lines and not _has_graph(alias):
                 piles.setdefault((share.weight, share.where.key, share.address), {})[share.age] = share
         for _, shares in self._shallow.items():
             for share in filter(self._is_old, shares):
@@ -174,6 +174,10 @@ class Aliases:
             self._evidence.aliases.append(alias)
         if weight.record.id not in alias.parameters and len(alias.parameters) < MAX_ALIASES:
             alias.parameters.append(weight.record.id)
+
+
+def _has_graph(alias: object) -> bool:
+    return isinstance(alias, Tensor) and probes.node_of(alias) is not None
 
 
 def _whole(view: Tensor, base: Tensor) -> bool:

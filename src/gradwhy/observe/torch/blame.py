@@ -148,6 +148,15 @@ class Blame:
             last = next(reversed(found.values()))
             weight.block(Blocker("dropped", "", last, exact=len(found) == 1), self._evidence.time)
 
+    def note_bypassed(self, loss: Op, thorough: bool) -> None:
+        """Averaging over ranks fills `.grad` even if this rank's own backward gave nothing."""
+        evidence = self._evidence
+        for weight in self._lineage.weights_in(loss.reads):
+            stopping = [blocker for blocker in weight.latest_blockers if blocker.kind not in ("shrunk", "dropped")]
+            seen = any(blocker.time == evidence.time for blocker in stopping)
+            if seen or thorough or not any(blocker.kind == "zero" and not blocker.flat for blocker in stopping):
+                weight.record.bypassed.note(seen, evidence.time, evidence.steps)
+
     def forget(self) -> None:
         """The trace ends before it is seen what the last backward was for."""
         self._terms = []

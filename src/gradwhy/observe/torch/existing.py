@@ -1,6 +1,7 @@
 """Modules and optimizers that were built before watching began. Their lines are looked up, as none was seen to run."""
 
 import gc
+import sys
 from types import CodeType
 
 import torch
@@ -11,6 +12,7 @@ from gradwhy.observe import names, sites
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import mode, private
 from gradwhy.observe.torch.events import parameters_below, resembles_freeze
+from gradwhy.observe.torch.hooks import FOREIGN_OPTIMIZERS
 from gradwhy.observe.torch.observer import Observer
 from gradwhy.observe.torch.survey import contents
 
@@ -18,12 +20,14 @@ from gradwhy.observe.torch.survey import contents
 def adopt(observer: Observer) -> None:
     registry = observer.registry
     alive = gc.get_objects()
-    kinds = {kind for kind in set(map(type, alive)) if issubclass(kind, nn.Module | torch.optim.Optimizer)}
+    foreign = [getattr(sys.modules.get(module), name, None) for module, name in FOREIGN_OPTIMIZERS.items()]
+    known = (nn.Module, torch.optim.Optimizer, *filter(None, foreign))
+    kinds = {kind for kind in set(map(type, alive)) if issubclass(kind, known)}
     found = [item for item in alive if type(item) in kinds]
     del alive
     mode.hide_from_existing(observer.mode)
     modules = [item for item in found if isinstance(item, nn.Module) and registry.modules.get(item) is None]
-    optimizers = [item for item in found if isinstance(item, torch.optim.Optimizer) and "param_groups" in vars(item)]
+    optimizers = [item for item in found if not isinstance(item, nn.Module) and "state" in vars(item)]
     inner = {id(child) for module in modules for child in private.own_children(module).values()}
     variables = names.find({id(item) for item in found if id(item) not in inner})
 

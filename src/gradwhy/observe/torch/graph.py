@@ -45,7 +45,7 @@ class BackwardTrace:
         self._handles = []
         for number, node in enumerate(nodes):
             if hasattr(node, "variable"):
-                self._leaves[number] = registry.weights.get(node.variable) or lineage.new_leaf(node.variable)
+                self._leaves[number] = registry.weight_for(node.variable) or lineage.new_leaf(node.variable)
                 continue
             for slot, (child, _) in enumerate(node.next_functions):
                 if child is not None:

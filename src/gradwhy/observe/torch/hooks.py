@@ -7,6 +7,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,11 +16,15 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradwhy.observe import names, sites, tracebacks
-from gradwhy.observe.torch import mode, ops, private
+from gradwhy.observe.torch import mode, ops, private, probes
 from gradwhy.observe.torch.events import parameters_below, resembles_freeze
 from gradwhy.observe.torch.observer import Backward, Observer
 from gradwhy.observe.torch.registry import Weight
 from gradwhy.observe.torch.tracer import tensors_in
+
+# Classes with `param_groups`, `state`, `step` and `zero_grad` that are not torch's. Any other is seen as an update by
+# hand, which finds the same stuck parameters, but cannot name the optimizer or its rate.
+FOREIGN_OPTIMIZERS = {"fastai.optimizer": "Optimizer"}
 
 
 def install(observer: Observer) -> None:
@@ -28,7 +33,7 @@ def install(observer: Observer) -> None:
         _functional_gradients,
         _scripted_functions,
         _optimizers,
-        _clearing,
+        _data_parallel,
         _clipping,
         _modules,
         _parameter_creation,
@@ -140,11 +145,42 @@ def _optimizers(observer: Observer) -> None:
     guard.wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", scheduler_built)
     guard.wrap(torch.amp.GradScaler, "__init__", scaler_built)
     guard.wrap(torch.amp.GradScaler, "step", observer.stepping.before_scaled_step, observer.stepping.after_scaled_step)
+    _clearing(observer, torch.optim.Optimizer)
+    _clearing(observer, nn.Module)
+    for module, name in FOREIGN_OPTIMIZERS.items():
+        guard.patches.after_import(module, functools.partial(_foreign_optimizer, observer, name))
+    guard.wrap(
+        nn.Module,
+        "named_parameters",
+        optimizers.parameters_listed,
+        unless=lambda: observer.tracer.in_step or optimizers.settled,
+    )
     guard.patches.on_undo(register_optimizer_step_pre_hook(guard.hook(observer.stepping.before_step)).remove)
     guard.patches.on_undo(register_optimizer_step_post_hook(guard.hook(observer.stepping.after_step)).remove)
 
 
-def _clearing(observer: Observer) -> None:
+def _foreign_optimizer(observer: Observer, name: str, module: ModuleType) -> None:
+    def built(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
+        if error is None:
+            observer.optimizers.stepper(args[0])
+            observer.optimizer_built()
+
+    def before(*args: Any, **kwargs: Any) -> Any:
+        observer.stepping.before_step(args[0], args, kwargs)
+        return args[0]
+
+    kind = getattr(module, name)
+    observer.guard.wrap(kind, "__init__", after=built)
+    observer.guard.wrap(kind, "step", before, observer.stepping.after_step)
+    _clearing(observer, kind)
+
+
+def _data_parallel(observer: Observer) -> None:
+    observer.guard.wrap(nn.parallel.DistributedDataParallel, "forward", after=observer.replicas.forward_ran)
+    observer.guard.wrap(nn.parallel.DistributedDataParallel, "no_sync", observer.replicas.no_sync)
+
+
+def _clearing(observer: Observer, owner: type) -> None:
     pulse = observer.pulse
 
     def before(*_: object, **__: object) -> bool | None:
@@ -158,8 +194,7 @@ def _clearing(observer: Observer) -> None:
     def after(*_: object) -> None:
         pulse.clearing_all = False
 
-    observer.guard.wrap(torch.optim.Optimizer, "zero_grad", before, after)
-    observer.guard.wrap(nn.Module, "zero_grad", before, after)
+    observer.guard.wrap(owner, "zero_grad", before, after)
 
 
 def _clipping(observer: Observer) -> None:
@@ -249,11 +284,14 @@ def _parameter_creation(observer: Observer) -> None:
         def after(args: tuple[Any, ...], made: Any, _: BaseException | None) -> None:
             if not isinstance(made, Tensor) or not made.is_leaf:
                 return
+            if (sharded := private.sharded_original(next(sites.frames()))) is not None:
+                observer.registry.stand_ins[made] = observer.registry.add(sharded)
+                return
             if observer.tracing and len(args) > 1 and isinstance(args[1], Tensor):
                 observer.lineage.rewrap(name, args[1], made)
             if name == "Parameter":
                 weight = observer.registry.add(made)
-                weight.rewrapped |= len(args) > 1 and getattr(args[1], "grad_fn", None) is not None
+                weight.rewrapped |= len(args) > 1 and isinstance(args[1], Tensor) and bool(probes.node_of(args[1]))
                 if len(args) > 1:
                     observer.aliases.given(made, args[1])
 
@@ -270,7 +308,8 @@ def _parameter_attributes(observer: Observer) -> None:
     set_attribute = nn.Parameter.__setattr__
 
     def gradient_set(tensor: Tensor, value: object) -> None:
-        pulse.gradient_assigned(observer.registry.add(tensor), value)
+        if observer.registry.stand_ins.get(tensor) is None and observer.backward is None:
+            pulse.gradient_assigned(observer.registry.add(tensor), value)
 
     def __setattr__(tensor: Tensor, name: str, value: Any) -> None:
         try:

@@ -90,15 +90,15 @@ class Lineage:
 
     def source(self, tensor: Tensor) -> Op | None:
         """The op that made a tensor, or None if no weight had a part in it."""
-        weight = self._registry.weights.get(tensor)
-        if weight is not None and tensor.is_leaf:
+        weight = self._registry.weight_for(tensor)
+        if weight is not None and probes.node_of(tensor) is None:
             return self._leaf(tensor, weight)
         known = self.values.get(tensor)
-        if tensor.grad_fn is not None and (known is None or not known.graph):
+        if probes.node_of(tensor) is not None and (known is None or not known.graph):
             known = self.values[tensor] = self._adopt(tensor, known)
         elif known is None:
             known = self.values[tensor] = self._guess(probes.total(tensor), tensor.numel(), arrays=True) or _PLAIN
-        if tensor.requires_grad and tensor.is_leaf and not private.is_view(tensor):
+        if probes.is_trainable_leaf(tensor):
             return self._leaf(tensor, self.new_leaf(tensor))
         if self._written and probes.address(tensor):
             write = self._written.get(tensor.untyped_storage())
@@ -156,7 +156,7 @@ class Lineage:
                 parents.append(known)
             elif hasattr(node, "variable"):
                 leaf = node.variable
-                parents.append(self._leaf(leaf, self._registry.weights.get(leaf) or self.new_leaf(leaf)))
+                parents.append(self._leaf(leaf, self._registry.weight_for(leaf) or self.new_leaf(leaf)))
         function = inner is not None and inner.in_function
         name = tensor.grad_fn.name().removesuffix("Backward") if tensor.grad_fn else ""
         op = self.new(name, _function_call(inner) if function else sites.here(), parents)
@@ -218,7 +218,7 @@ class Lineage:
 
     def rewrap(self, name: str, old: Tensor, new: Tensor) -> None:
         """`Variable(t)` and `nn.Parameter(t)` start a new graph, and are no ops."""
-        source = self.source(old) if old.grad_fn is not None or self.values.get(old) else None
+        source = self.source(old) if probes.node_of(old) is not None or self.values.get(old) else None
         if source is not None:
             op = self.values[new] = self.new(name, sites.here(), [source])
             op.cut(Gap("cut", name))

@@ -8,7 +8,6 @@ from types import FrameType, ModuleType
 from typing import Any, Protocol
 
 import torch
-import wrapt
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
@@ -125,9 +124,7 @@ def hide(mode: TraceMode, guard: Guard, place: Callable[[], None]) -> None:
 
     mode.on_move = place
     guard.patches.set(torch.overrides, "has_torch_function", has_torch_function)
-    waiting = [imported]  # an import hook cannot be taken back, but it can be emptied
-    guard.patches.on_undo(waiting.clear)
-    wrapt.register_post_import_hook(lambda module: [hook(module) for hook in waiting], private.COMPILER_MODULE)
+    guard.patches.after_import(private.COMPILER_MODULE, imported)
 
 
 def hide_from_existing(mode: TraceMode) -> None:

@@ -27,6 +27,7 @@ from gradwhy.observe.torch.nonfinite import NonFinite
 from gradwhy.observe.torch.optimizers import Optimizers
 from gradwhy.observe.torch.pulse import Pair, Pulse
 from gradwhy.observe.torch.registry import Registry
+from gradwhy.observe.torch.replicas import Replicas
 from gradwhy.observe.torch.stepping import Stepping
 from gradwhy.observe.torch.survey import Survey
 from gradwhy.observe.torch.tracer import Tracer
@@ -63,6 +64,7 @@ class Observer:
         self.pulse = Pulse(evidence, registry)
         self.aliases = Aliases(evidence, registry)
         self.lineage = Lineage(evidence, registry)
+        self.replicas = Replicas(evidence, registry, self.lineage)
         self.optimizers = Optimizers(evidence, registry)
         self.tracer = Tracer(registry, self.lineage, self.events, self.pulse, self.aliases)
         self.blame = Blame(evidence, self.lineage)
@@ -131,6 +133,7 @@ class Observer:
         self.pulse.ending = True
         self.end_stretch()
         self.pulse.note_changes()
+        self.replicas.digest(final=True)
         self.aliases.count_piles()
         self.refresh_survey()
         if self.chronicle is not None:
@@ -188,6 +191,7 @@ class Observer:
     def optimizer_built(self) -> None:
         """Names are taken now, while a layer that is about to be replaced is still in its model."""
         self.expect_training()
+        self.replicas.identify()
         if len(self.evidence.optimizers) + self.evidence.steps < 64:
             self.survey.refresh()
             self.recorder.write()
@@ -246,9 +250,10 @@ class Observer:
             pulse.looking = False
         self.registry.bury()
         self.check_limit()
+        if pulse.looking:
+            self.replicas.identify()
+        self.replicas.before_backward(backward.where, traced)
         sources = [source for root in backward.roots if traced and (source := self.lineage.source(root))]
-        if not evidence.backwards and os.environ.get("RANK", "").isdigit():
-            evidence.rank = int(os.environ["RANK"])
         evidence.time += 1
         evidence.backwards += 1
         evidence.last_backward, evidence.graphless = backward.where.site(), None
@@ -324,6 +329,8 @@ class Observer:
         if backward.trace is not None:
             wanted = None if backward.inputs is None else {w for tensor in backward.inputs if (w := find(tensor))}
             backward.trace.explain(self.evidence, wanted)
+        if backward.loss is not None and self.evidence.ranks > 1:
+            self.blame.note_bypassed(backward.loss, thorough=backward.trace is not None)
         if pulse.looking:
             self.refresh_survey()
             self.survey.note_modes()
@@ -335,7 +342,7 @@ class Observer:
 
     def _note_memory(self, error: BaseException) -> None:
         if self.tracing and memory.is_exhausted(error):
-            nodes = nodes_below([tensor.grad_fn for tensor, _ in self.lineage.values.items()])
+            nodes = nodes_below([probes.node_of(tensor) for tensor, _ in self.lineage.values.items()])
             self.evidence.out_of_memory = memory.holders(nodes, self.lineage.site_of_node)
             self.recorder.write()
 

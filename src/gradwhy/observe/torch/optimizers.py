@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwhy.evidence import Evidence, Group, Optimizer
+from gradwhy.evidence import Evidence, Group, Optimizer, Site
 from gradwhy.observe import names, sites
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import probes
@@ -42,7 +42,26 @@ class Optimizers:
         self._in_update: set[Stepper] = set()
         self._in_last_update: set[Stepper] = set()
         self._update_order = 0
+        self._listing = Where([])
+        self._listings = 0
         self.scalers: WeakIdMap[Where] = WeakIdMap()
+
+    @property
+    def settled(self) -> bool:
+        """A loop that lists the parameters at every step should not pay for it for ever."""
+        return self._listings > 2000
+
+    def parameters_listed(self, *_: object, **__: object) -> None:
+        where = sites.here()
+        self._listings += 1
+        if len(where.stack) > 1:
+            self._listing = where
+
+    def _listing_for(self, built: Where) -> Site | None:
+        """A library that builds an optimizer may ask a function of the user's what to put in it."""
+        inner = len(self._listing.stack) - len(built.stack)
+        called_back = built.library is not None and inner > 0 and self._listing.path[inner:] == built.path
+        return sites.resolve(self._listing.stack[inner - 1]) if called_back else None
 
     def adopt(self, optimizer: torch.optim.Optimizer, where: Where) -> None:
         if self._steppers.get(optimizer) is None:
@@ -58,6 +77,7 @@ class Optimizers:
         if stepper is None:
             where = where or outside_constructor(sites.here(), optimizer)
             record = Optimizer(type(optimizer).__name__, built=where.site(), order=self._registry.next_number())
+            record.listed_at = self._listing_for(where)
             record.name = names.assigned_name(record.built) or record.name
             stepper = self._steppers[optimizer] = Stepper(record, where)
             self._evidence.optimizers.append(record)
@@ -75,7 +95,7 @@ class Optimizers:
         records += [Group() for _ in groups[len(records) :]]
         for group, record in zip(groups, records, strict=True):
             record.parameters = []
-            record.decays = bool(group.get("weight_decay"))
+            record.decays = bool(group.get("weight_decay") or group.get("wd"))
             for tensor in group["params"]:
                 weight = self._registry.add(tensor)
                 weight.held = True

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -148,6 +148,11 @@ def is_view(tensor: Tensor) -> bool:
 
 def local_shard(tensor: Tensor) -> Tensor:
     return getattr(tensor, "_local_tensor", tensor)
+
+
+def sharded_original(frame: FrameType) -> Tensor | None:
+    """The sharded parameter for which FSDP, in this frame, is making a gathered one."""
+    return frame.f_locals["self"].sharded_param if frame.f_code.co_name == "init_unsharded_param" else None
 
 
 def sparse_values(tensor: Tensor) -> Tensor:

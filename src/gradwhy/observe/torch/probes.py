@@ -163,3 +163,15 @@ def bits(tensor: Tensor) -> NDArray[Any] | None:
     copy = np.empty(values.shape, str(values.dtype).removeprefix("torch."))
     torch.from_numpy(copy).copy_(values)
     return copy
+
+
+def node_of(tensor: Tensor) -> Any:
+    """Its `grad_fn`. Asking raises for a view that was taken under `no_grad` and whose base has since been written."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
+
+
+def is_trainable_leaf(tensor: Tensor) -> bool:
+    return tensor.requires_grad and node_of(tensor) is None and not private.is_view(tensor)

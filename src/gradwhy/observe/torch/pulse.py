@@ -103,6 +103,7 @@ class Pulse:
             return False
         record.changed |= not now.same(old)
         if stepped is not None:
+            record.adjusted += not now.same(stepped)
             # L-BFGS has done its moving before its last backward.
             if weight.step_moved and adjacent and not stepped.same(old) and not self.ending:
                 self._watch(record.undone, now.same(old))

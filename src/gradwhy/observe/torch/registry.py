@@ -84,7 +84,11 @@ class Registry:
         self.modules: WeakIdMap[Where] = WeakIdMap()
         self.placements: WeakIdMap[tuple[Where, int]] = WeakIdMap()  # the last assignment to a module's attribute
         self.drawn: WeakIdMap[Where] = WeakIdMap()  # storages filled at random while a module was being built
+        self.stand_ins: WeakIdMap[Weight] = WeakIdMap()  # the gathered tensor that forward reads for a sharded one
         self.changed = False
+
+    def weight_for(self, tensor: Tensor) -> Weight | None:
+        return self.weights.get(tensor) or self.stand_ins.get(tensor)
 
     def next_number(self) -> int:
         return next(self._numbers)
@@ -115,6 +119,8 @@ class Registry:
         record = weight.record
         if not nn.parameter.is_lazy(tensor):
             record.shape = tuple(tensor.shape)
+        record.sharded = private.local_shard(tensor) is not tensor
+        record.empty = not nn.parameter.is_lazy(tensor) and not private.local_shard(tensor).numel()
         record.dtype = str(tensor.dtype).removeprefix("torch.")
         record.trainable = tensor.requires_grad or weight.functional
         if not record.trainable and weight.frozen_where is not None:

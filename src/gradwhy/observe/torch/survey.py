@@ -13,7 +13,7 @@ from gradwhy.observe.torch.lineage import leaves_below
 from gradwhy.observe.torch.registry import Registry, Weight
 from gradwhy.observe.weak import WeakIdMap
 
-WRAPPERS = {"DistributedDataParallel", "DataParallel", "OptimizedModule"}
+WRAPPERS = {"DistributedDataParallel", "DataParallel", "OptimizedModule", "FullyShardedDataParallel"}
 NAMING_TRIES = 3
 
 
@@ -21,6 +21,7 @@ class _Place(NamedTuple):
     model: int
     path: str = ""
     standing: Standing = "registered"
+    replicated: bool = False
     placement: tuple[Where, int] | None = None
     container: Where | None = None  # where the outermost module in a plain container was built
 
@@ -98,6 +99,8 @@ class Survey:
         self._found.add(id(module))
         registry = self._registry
         place = self._placed(module, place)
+        if isinstance(module, nn.parallel.DistributedDataParallel):
+            place = place._replace(replicated=True)
         if place.path and (where := registry.modules.get(module)) and (site := where.site()):
             self._evidence.models[place.model].modules[place.path] = site
 
@@ -123,7 +126,7 @@ class Survey:
     def _visit_attribute(self, tensor: Tensor, module: nn.Module, place: _Place) -> int:
         registry = self._registry
         placement = registry.placements.get(tensor)
-        if not tensor.is_leaf:
+        if probes.node_of(tensor) is not None:
             # `nn.Parameter(...).to(...)` in a constructor; an activation kept by `forward` has no placement.
             leaves = leaves_below(tensor.grad_fn) if placement else []
             return sum(self._claim(leaf, module, place._replace(standing="converted")) for leaf in leaves)
@@ -142,6 +145,8 @@ class Survey:
 
     def _claim(self, tensor: Tensor, module: nn.Module, place: _Place) -> int:
         registry = self._registry
+        if (sharded := registry.stand_ins.get(tensor)) is not None:
+            tensor = registry.weights.at(sharded.key)
         weight = registry.add(tensor, registry.modules.get(module))
         record = weight.record
         if id(tensor) in self._found and (record.standing == "registered" or place.standing != "registered"):
@@ -151,6 +156,7 @@ class Survey:
         record.model, record.path, record.standing = place.model, place.path, place.standing
         if weight.in_forward and not weight.held and not weight.rewrapped and place.standing == "registered":
             record.standing = "temporary"
+        record.replicated = place.replicated
         if place.placement:
             record.placed, record.order = place.placement[0].site(), place.placement[1]
         registry.publish(tensor, weight)

@@ -124,7 +124,7 @@ class Tracer:
         op = None
         if parents or (total is not None and not math.isfinite(total)):
             op = lineage.new(name, self._where(call), parents)
-            op.numel, op.total, op.graph = output.numel(), total, output.grad_fn is not None
+            op.numel, op.total, op.graph = output.numel(), total, probes.node_of(output) is not None
             op.weighted = any(s is None and t.numel() > 1 for t, s in zip(call.tensors, call.sources, strict=True))
             if total is not None and not math.isfinite(total) and not written:
                 unknown = [tensor for tensor, source in zip(call.tensors, call.sources, strict=True) if source is None]
@@ -138,7 +138,7 @@ class Tracer:
             self._note_roles(call, op)
             self._note_update(call, op, past)
         lineage.record(output, op, call.first_node, written)
-        if output.requires_grad and output.is_leaf and not written and not private.is_view(output):
+        if not written and probes.is_trainable_leaf(output):
             lineage.new_leaf(output)
 
     def _gap(self, name: str, output: Tensor) -> Gap:
@@ -228,7 +228,7 @@ class Tracer:
         weight = self._registry.weights.get(tensor)
         if weight is not None:
             self._events.trainability_set(tensor, weight)
-        elif tensor.requires_grad and tensor.is_leaf:
+        elif tensor.requires_grad and probes.node_of(tensor) is None:
             self._lineage.new_leaf(tensor)
         elif call.spec.assigns and (owner := self._aliases.owner(tensor)) is not None:
             owner.record.attempt = Attempt("requires_grad", False, "alias", sites.here().site())
