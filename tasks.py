@@ -1,4 +1,4 @@
-"""Development commands that need nothing but Python: `python3 tasks.py TASK`. The first use sets up `.venv`."""
+"""Development commands that need nothing but Python: `python3 tasks.py TASK`. Each sets up its own environment."""
 
 import os
 import subprocess
@@ -6,40 +6,50 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent
-PYTHON = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
 TORCH = "torch==2.13.0"
+LIBRARIES = ["accelerate", "fastai", "lightning", "peft", "sentence-transformers", "tensorboard", "transformers"]
 WRITE_FINDINGS = "from gradwhy import catalogue; open('docs/findings.md', 'w').write(catalogue.as_markdown())"
 LINT_IMPORTS = "from importlinter.cli import lint_imports_command; lint_imports_command()"
 
+# The pip commands that make each environment.
+ENVIRONMENTS = {
+    ".venv": [["install", TORCH, "-e", ".[dev]"]],
+    # fastai brings a torchvision that does not import beside a CPU build of torch, and then stops Transformers.
+    ".venv-libraries": [["install", TORCH, "pytest", *LIBRARIES, "-e", ".[plot]"], ["uninstall", "-y", "torchvision"]],
+}
+PYTEST = ["-m", "pytest", "-q"]
+RUFF = [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."]]
 TASKS = {
-    "demo": [["-m", "gradwhy", "run", "examples/hashing.py"]],
-    "test": [["-m", "pytest", "-q", "-n", "2"]],
-    "test-slow": [["-m", "pytest", "-q", "-n", "2", "-m", "slow"]],
-    "lint": [
-        ["-m", "ruff", "check", "."],
-        ["-m", "ruff", "format", "--check", "."],
-        ["-m", "mypy"],
-        ["-c", LINT_IMPORTS],
-    ],
-    "docs": [["-c", WRITE_FINDINGS]],
-    "benchmark": [["benchmarks/overhead.py"], ["benchmarks/history.py"], ["benchmarks/explain.py"]],
+    "demo": (".venv", [["-m", "gradwhy", "run", "examples/hashing.py"]]),
+    "test": (".venv", [[*PYTEST, "-n", "2"]]),
+    "test-slow": (".venv", [[*PYTEST, "-n", "2", "-m", "slow"]]),
+    "test-libraries": (".venv-libraries", [[*PYTEST, "tests/libraries"]]),
+    "lint": (".venv", [*RUFF, ["-m", "mypy"], ["-c", LINT_IMPORTS]]),
+    "docs": (".venv", [["-c", WRITE_FINDINGS]]),
+    "benchmark": (".venv", [[f"benchmarks/{name}.py"] for name in ("overhead", "history", "explain", "merge")]),
+    "benchmark-libraries": (".venv-libraries", [["benchmarks/overhead.py", "lora"]]),
 }
 
 
-def set_up():
-    stamp, wanted = ROOT / ".venv" / "installed", TORCH + (ROOT / "pyproject.toml").read_text()
+def set_up(environment):
+    python = ROOT / environment / ("Scripts" if os.name == "nt" else "bin") / "python"
+    stamp = ROOT / environment / "installed"
+    wanted = repr(ENVIRONMENTS[environment]) + (ROOT / "pyproject.toml").read_text()
     if not stamp.exists() or stamp.read_text() != wanted:
-        subprocess.run([sys.executable, "-m", "venv", ".venv"], cwd=ROOT, check=True)
-        subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", TORCH, "-e", ".[dev]"], cwd=ROOT, check=True)
+        subprocess.run([sys.executable, "-m", "venv", environment], cwd=ROOT, check=True)
+        for arguments in ENVIRONMENTS[environment]:
+            subprocess.run([python, "-m", "pip", "--quiet", *arguments], cwd=ROOT, check=True)
         stamp.write_text(wanted)
+    return python
 
 
 def main(task=None, *arguments):
     if task not in TASKS:
         return f"usage: python3 tasks.py {{{','.join(TASKS)}}} [ARGS...]"
-    set_up()
-    for command in TASKS[task]:
-        status = subprocess.run([PYTHON, *command, *arguments], cwd=ROOT).returncode
+    environment, commands = TASKS[task]
+    python = set_up(environment)
+    for command in commands:
+        status = subprocess.run([python, *command, *arguments], cwd=ROOT).returncode
         if status != (1 if task == "demo" else 0):  # the demo is meant to find an error
             return status or 1
     return 0

@@ -3,7 +3,11 @@
 import argparse
 import statistics
 
-from overhead import spread, workload
+from overhead import FOLDER, measure, spread
+
+
+def workload(name, steps, history):
+    return measure([FOLDER / "workloads.py", name, str(steps), history])
 
 
 def main():

@@ -9,8 +9,15 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-WORKLOADS = {"transformer": 500, "mlp": 10_000}
-SCRIPT = Path(__file__).with_name("workloads.py")
+FOLDER = Path(__file__).parent
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+WORKLOADS = {  # each command ends in its number of steps
+    "transformer": [FOLDER / "workloads.py", "transformer", "500"],
+    "mlp": [FOLDER / "workloads.py", "mlp", "10000"],
+    "ddp": [*TORCHRUN, FOLDER / "workloads.py", "transformer", "500"],
+    "lora": [FOLDER / "lora.py", "60"],  # needs Transformers and PEFT
+}
 
 
 class Cost(NamedTuple):
@@ -19,13 +26,14 @@ class Cost(NamedTuple):
     command_seconds: float
 
 
-def workload(name, steps, *arguments, watched=False):
-    command = [sys.executable, *(["-m", "gradwhy", "run"] if watched else []), SCRIPT, name, str(steps), *arguments]
+def measure(arguments, watched=False):
+    command = [sys.executable, *(["-m", "gradwhy", "run"] if watched else []), *arguments]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     start = time.perf_counter()
-    result = subprocess.run(command, env={**os.environ, "OMP_NUM_THREADS": "1"}, capture_output=True, check=True)
-    if watched and not result.stderr.startswith(b"gradwhy: learning"):
+    result = subprocess.run(command, env=environment, capture_output=True, check=True)
+    if watched and b"gradwhy: learning" not in result.stderr:
         sys.exit(result.stderr.decode())
-    return Cost(*map(float, result.stdout.split()), time.perf_counter() - start)
+    return Cost(*map(float, result.stdout.split()[:2]), time.perf_counter() - start)
 
 
 def spread(ratios):
@@ -34,19 +42,22 @@ def spread(ratios):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["transformer", "mlp", "ddp"], help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    options = parser.parse_args()
     print("| Workload | Bare step | Training | Whole command | Bare over bare |\n|---|---|---|---|---|")
-    for name, steps in WORKLOADS.items():
-        bare, training, whole, noise = [workload(name, steps)], [], [], []
-        for _ in range(rounds):  # each watched run is compared with the bare runs on either side of it
-            watched = workload(name, steps, watched=True)
-            bare.append(workload(name, steps))
+    for name in options.names:
+        arguments, steps = WORKLOADS[name], int(WORKLOADS[name][-1])
+        bare, training, whole, noise = [measure(arguments)], [], [], []
+        for _ in range(options.rounds):  # each watched run is compared with the bare runs on either side of it
+            watched = measure(arguments, watched=True)
+            bare.append(measure(arguments))
             training.append(2 * watched.seconds / (bare[-2].seconds + bare[-1].seconds))
             whole.append(2 * watched.command_seconds / (bare[-2].command_seconds + bare[-1].command_seconds))
             noise.append(bare[-1].seconds / bare[-2].seconds)
         step = 1000 * statistics.median(run.seconds for run in bare) / steps
-        print(f"| {name}, {steps:,} steps | {step:.1f} ms | {spread(training)} | {spread(whole)} | {spread(noise)} |")
+        figures = f"{step:.1f} ms | {spread(training)} | {spread(whole)} | {spread(noise)}"
+        print(f"| {name}, {steps:,} steps | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Plain training scripts for the benchmark: `workloads.py NAME STEPS` prints its seconds and peak megabytes."""
 
 import contextlib
+import os
 import resource
 import sys
 import time
@@ -10,6 +11,7 @@ import torch._dynamo  # an optimizer imports it; that second is no part of train
 from torch import nn
 
 import gradwhy
+import gradwhy.observe.torch  # imported before the clock starts, as torch is
 
 BUDGETS = {"transformer": "256MB", "mlp": "32MB"}  # all copies fit in the first; the second is soon reached
 
@@ -39,22 +41,29 @@ def mlp():
 def main(name, steps, history="none"):
     """`history` is `clone` to copy the last layer by hand at every step, or `keep` to have gradwhy do it."""
     torch.manual_seed(0)
-    watch = gradwhy.watch if history == "keep" else None  # imported before the clock starts, as torch is
+    watch = gradwhy.watch if history == "keep" else None
     start = time.perf_counter()
     model, batch = {"transformer": transformer, "mlp": mlp}[name]()
+    if "RANK" in os.environ:
+        torch.distributed.init_process_group("gloo")
+    wrapped = nn.parallel.DistributedDataParallel(model) if "RANK" in os.environ else model
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     index = max(index for index, layer in enumerate(model) if isinstance(layer, nn.Linear))
     clones = []
     with watch(model, keep=f"model.{index}.*", budget=BUDGETS[name]) if watch else contextlib.nullcontext():
         for _ in range(steps):
             x, y = batch()
-            loss = nn.functional.cross_entropy(model(x), y)
+            loss = nn.functional.cross_entropy(wrapped(x), y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             if history == "clone":
                 clones.append([p.detach().clone() for p in model[index].parameters()])
-    print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    if os.environ.get("RANK", "0") == "0":
+        print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    if wrapped is not model:
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -343,6 +343,7 @@ class Evidence(Struct, omit_defaults=True):
     inert_terms: list[InertTerm] = []
     aliases: list[Alias] = []
     clippings: list[Clipping] = []
+    idle_unfreeze: Site | None = None  # a library was asked to unfreeze, and all that it touched was trainable
     origin: Origin | None = None
     graphless: GraphlessLoss | None = None
     blind_spots: list[str] = []  # places where causes cannot be seen

@@ -7,7 +7,25 @@ from gradwhy.diagnose.case import Case
 from gradwhy.findings import Finding
 
 
+def _never_scattered(case: Case) -> Iterator[Finding]:
+    """Backward computes the gradient of a gathered weight, and it does not come back to the shard."""
+    found = [
+        p for p in case.open() if p.sharded and p.dry.holds and not p.reached and p.cancels.looks and case.holders(p)
+    ]
+    if found:
+        yield case.finding(
+            "backward-missing",
+            "error",
+            found,
+            case.holders(found[0])[-1].step_site,
+            f"backward never hands its gradients to the shards, so {case.share(found)} cannot learn",
+            "switch gradient syncing back on for the last backward before each step",
+            label="this step finds no gradient",
+        )
+
+
 def backward_missing(case: Case) -> Iterator[Finding]:
+    yield from _never_scattered(case)
     for optimizer in case.evidence.optimizers:
         found = [p for p in case.open(case.held_by(optimizer)) if p.trainable]
         unfed = optimizer.unfed

@@ -188,10 +188,11 @@ def _names(evidence: Evidence, listed: list[Parameter]) -> dict[int, str]:
         seen[name] += 1
         roots[number] = name if seen[name] == 1 else f"{name}#{seen[name]}"
     names = {}
-    for p in listed:
-        name = f"{roots[p.model]}.{p.path}" if p.model in roots else p.path or _unnamed(p)
-        seen[f".{name}"] += 1
-        names[p.id] = name if seen[f".{name}"] == 1 else f"{name}#{seen[f'.{name}']}"
+    for p in sorted(listed, key=lambda p: p.retired):  # a layer that was replaced gives its name up
+        root, path = (roots[p.model], f".{p.path}") if p.model in roots else (p.path or _unnamed(p), "")
+        seen[f".{root}{path}"] += 1
+        count = seen[f".{root}{path}"]
+        names[p.id] = root + path if count == 1 else f"{root}#{'old' if path else ''}{count - bool(path)}{path}"
     return names
 
 

@@ -99,6 +99,12 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
         yield case.finding(
             "update-lost", "error", rebound, rebound[0].copy_updated_at, message, fix, label=label, notes=[note]
         )
+    elif not pairs and (thawed := [p for p in trainable if p.frozen_at]):
+        message = f"{case.share(thawed)} had not been unfrozen yet when the forward pass ran"
+        fix = "run the forward pass again after unfreezing: a graph is only recorded for what is trainable then"
+        yield case.finding(
+            "frozen", "error", thawed, thawed[0].frozen_at, message, fix, label="frozen here", notes=[note]
+        )
     elif (idle and crash.disabled_at is None) or (frozen and not (trainable if sources else everything)):
         found = idle or frozen
         message = "everything that this loss should train is frozen"

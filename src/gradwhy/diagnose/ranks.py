@@ -9,8 +9,8 @@ from gradwhy.findings import Finding
 
 def replicas_diverged(cases: list[Case]) -> Iterator[Finding]:
     ranked = [case for case in cases if case.evidence.ranks > 1]
-    if len(ranked) < 2:
-        return
+    if len(ranked) < 2 or any(p.missed_sync for case in ranked for p in case.parameters):
+        return  # a reduction that never finished averages nothing, and is reported for its own cause
     first = ranked[0]
     copies: dict[str, list[Parameter]] = {}
     for case in ranked:
@@ -55,6 +55,9 @@ def _finding(
     elif skipping is not None:
         site, label = skipping.unsynced_at, "this goes round the wrapper, so gradients are not averaged"
         fix = "call the `DistributedDataParallel` object itself, not its `.module`, and use `backward()`"
+    elif all(p.frozen_at for p in found):
+        site, label = found[0].backward, "the wrapper averages only what was trainable when it was built"
+        fix = "wrap the model in `DistributedDataParallel` again after unfreezing"
     else:
         written = next((p.written_at for p in copies if p.written_at), None)
         site = written or next((holder.step_site for holder in first.holders(found[0])), None)

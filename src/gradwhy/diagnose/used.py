@@ -105,6 +105,23 @@ def frozen(case: Case) -> Iterator[Finding]:
         )
     for optimizer in case.evidence.optimizers:
         yield from _frozen_in(case, optimizer, {p.id for p in case.open(candidates)})
+    evidence, left = case.evidence, case.open(candidates)
+    if left and len(left) == len(case.parameters) and any(optimizer.steps for optimizer in evidence.optimizers):
+        last = max(left, key=lambda p: (p.frozen_step, p.id))
+        message = "every parameter is frozen, so nothing is left to train"
+        fix = "call `requires_grad_(True)` on the part that should train, or load it as trainable"
+        yield case.finding("frozen", "error", left, last.frozen_at, message, fix, label="frozen here")
+    if evidence.idle_unfreeze is not None and (missed := [p for p in case.open(left) if not case.holders(p)]):
+        yield case.finding(
+            "frozen",
+            "warning",
+            missed,
+            missed[0].frozen_at,
+            f"{case.share(missed)} stayed frozen, because the unfreeze reaches only what the optimizer holds",
+            "freeze them after the optimizer is built, or call `requires_grad_(True)` on them and build it again",
+            label="frozen here",
+            related=[(evidence.idle_unfreeze, "this found nothing to unfreeze")],
+        )
     for site, found in grouped(case.open(candidates), lambda p: p.frozen_at).items():
         fix = "nothing, if that is meant; else call `requires_grad_(True)` on them"
         yield case.finding("frozen", "note", found, site, f"{case.share(found)} frozen", fix, label="frozen here")
@@ -116,6 +133,8 @@ def _frozen_in(case: Case, optimizer: Optimizer, frozen_ids: set[int]) -> Iterat
     if not (held and optimizer.steps):
         return
     if all(p.id in frozen_ids and p.frozen_step <= 0.2 * case.evidence.steps + 1 for p in held):
+        if any(p.model == held[0].model and p.reached and not (case.holders(p) or p.moved) for p in case.parameters):
+            return  # the trainable ones were added later, as adapters are, and that is the fault
         level: Level = "warning" if case.anything_moved else "error"
         case.misbuilt.append(optimizer)
         yield _meant_to_train(case, held, level, f"everything that `{optimizer.name}` holds is frozen", optimizer)

@@ -1,12 +1,14 @@
 """The names that the user's own variables give to objects."""
 
 import ast
+import gc
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import compress, islice
 from types import FrameType, FunctionType, ModuleType
+from typing import Any
 
 from gradwhy.evidence import Site
 from gradwhy.observe import sites
@@ -102,3 +104,14 @@ def _locals(frame: FrameType) -> dict[str, object]:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             shared.pop(name, None)
     return copy
+
+
+def instances_of(*bases: type) -> list[Any]:
+    """All that are alive, whether or not a variable names them."""
+    kinds, waiting = set(), list(bases)
+    while waiting:
+        if (kind := waiting.pop()) not in kinds:
+            kinds.add(kind)
+            waiting += type.__subclasses__(kind)
+    alive = gc.get_objects()
+    return list(compress(alive, map(kinds.__contains__, map(type, alive))))

@@ -2,8 +2,6 @@
 
 from gradwhy.observe.recorder import Recorder
 from gradwhy.observe.torch import existing, hooks
-from gradwhy.observe.torch.explain import first_update
-from gradwhy.observe.torch.explain.explainer import Explainer
 from gradwhy.observe.torch.observer import Observer
 
 
@@ -11,6 +9,9 @@ def observe(recorder: Recorder) -> Observer:
     """From the import of torch on, when nothing has been built yet."""
     observer = Observer(recorder)
     if recorder.options.explain:  # first, so that the observer has counted the steps when a backward gets to it
+        from gradwhy.observe.torch.explain import first_update
+        from gradwhy.observe.torch.explain.explainer import Explainer
+
         explainer = Explainer(keep=())
         explainer.start()
         first_update.attach(observer, explainer)

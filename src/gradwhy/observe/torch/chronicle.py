@@ -54,8 +54,11 @@ class Meter:
         if now is None or old is None or now.shape != old.shape:
             return math.nan
         with np.errstate(all="ignore"):
-            change = np.subtract(now, old, dtype=np.float64, where=now != old, out=np.zeros(now.shape))
+            change = now - old
             distance = math.sqrt(np.square(change, out=change).sum())
+            if not 1e-15 < distance < 1e15:  # squares underflow and overflow, and an infinity may have stood still
+                change = np.subtract(now, old, dtype=np.float64, where=now != old, out=np.zeros(now.shape))
+                distance = math.sqrt(np.square(change, out=change).sum())
         scale = 1.0 if self.exact or self.sparse else math.sqrt(private.local_shard(tensor).numel() / now.size)
         return distance * scale if math.isfinite(distance) else math.inf
 

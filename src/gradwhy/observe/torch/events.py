@@ -30,6 +30,7 @@ class Events:
         self._registry = registry
         self._clippings: dict[tuple[int, int], Clipping] = {}
         self._disabler: tuple[Where, Any, str] | None = None
+        self._thawing_lines: set[tuple[int, int]] = set()
         self._decorators: dict[int, Site | None] = {}
 
     def module_attribute_set(self, module: nn.Module, name: str, value: object) -> None:
@@ -58,6 +59,8 @@ class Events:
     def trainability_set(self, tensor: Tensor, weight: Weight) -> None:
         record = weight.record
         if tensor.requires_grad:
+            if weight.held and self._evidence.time:
+                self._note_thaw(was_frozen=weight.frozen_where is not None)
             weight.frozen_where = None
         elif weight.frozen_where is None:
             weight.frozen_where, record.frozen_step = sites.here(), self._evidence.steps
@@ -65,6 +68,15 @@ class Events:
             record.attempt = None  # it has now been done properly
         if weight.listed:
             self._registry.publish(tensor, weight)
+
+    def _note_thaw(self, was_frozen: bool) -> None:
+        where = sites.here()
+        if was_frozen:
+            self._thawing_lines.add(where.key)
+            self._evidence.idle_unfreeze = None
+        elif where.library is not None and where.key not in self._thawing_lines:
+            if (site := where.site()) is not None and site.text.endswith(".unfreeze()"):
+                self._evidence.idle_unfreeze = site
 
     def loading(self, module: nn.Module) -> None:
         for tensor in parameters_below(module) if self._evidence.time else ():

@@ -1,6 +1,5 @@
 """Modules and optimizers that were built before watching began. Their lines are looked up, as none was seen to run."""
 
-import gc
 import sys
 from types import CodeType
 
@@ -19,12 +18,8 @@ from gradwhy.observe.torch.survey import contents
 
 def adopt(observer: Observer) -> None:
     registry = observer.registry
-    alive = gc.get_objects()
     foreign = [getattr(sys.modules.get(module), name, None) for module, name in FOREIGN_OPTIMIZERS.items()]
-    known = (nn.Module, torch.optim.Optimizer, *filter(None, foreign))
-    kinds = {kind for kind in set(map(type, alive)) if issubclass(kind, known)}
-    found = [item for item in alive if type(item) in kinds]
-    del alive
+    found = names.instances_of(nn.Module, torch.optim.Optimizer, *filter(None, foreign))
     mode.hide_from_existing(observer.mode)
     modules = [item for item in found if isinstance(item, nn.Module) and registry.modules.get(item) is None]
     optimizers = [item for item in found if not isinstance(item, nn.Module) and "state" in vars(item)]

@@ -1,6 +1,5 @@
 """The torch function mode that shows us every op of a traced step, and its place on torch's stack of modes."""
 
-import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -11,7 +10,7 @@ import torch
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from gradwhy.observe import sites, tracebacks
+from gradwhy.observe import names, sites, tracebacks
 from gradwhy.observe.torch import ops, private
 from gradwhy.observe.torch.guard import Guard
 
@@ -130,8 +129,7 @@ def hide(mode: TraceMode, guard: Guard, place: Callable[[], None]) -> None:
 def hide_from_existing(mode: TraceMode) -> None:
     compiler = sys.modules.get(private.COMPILER_MODULE)
     if compiler is not None and private.compile_was_used(compiler):
-        kind = private.compile_context(compiler)
-        for context in [item for item in gc.get_objects() if type(item) is kind]:
+        for context in names.instances_of(private.compile_context(compiler)):
             mode.lift_around(context)
 
 

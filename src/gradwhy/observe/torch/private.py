@@ -139,7 +139,7 @@ def set_version(tensor: Tensor, number: int) -> None:
 
 
 def version(tensor: Tensor) -> int:
-    return tensor._version
+    return (tensor if type(tensor) is Tensor else local_shard(tensor))._version
 
 
 def is_view(tensor: Tensor) -> bool:

@@ -97,9 +97,10 @@ class Registry:
         weight = self.weights.get(tensor)
         if weight is None:
             number = self.next_number()
-            record = Parameter(number, order=number, declared=isinstance(tensor, nn.Parameter))
+            record = Parameter(number, order=number)
             weight = self.weights[tensor] = Weight(record, where or sites.here())
             weight.key = id(tensor)
+            record.declared = isinstance(tensor, nn.Parameter)
             weight.in_forward = any(frame.f_code.co_name == private.CALL_FUNCTION for frame in sites.frames())
             if not tensor.requires_grad:
                 weight.frozen_where = weight.where
@@ -119,6 +120,7 @@ class Registry:
         record = weight.record
         if not nn.parameter.is_lazy(tensor):
             record.shape = tuple(tensor.shape)
+        record.declared = isinstance(tensor, nn.Parameter)
         record.sharded = private.local_shard(tensor) is not tensor
         record.empty = not nn.parameter.is_lazy(tensor) and not private.local_shard(tensor).numel()
         record.dtype = str(tensor.dtype).removeprefix("torch.")

@@ -157,7 +157,9 @@ class Survey:
         if weight.in_forward and not weight.held and not weight.rewrapped and place.standing == "registered":
             record.standing = "temporary"
         record.replicated = place.replicated
-        if place.placement:
+        if place.placement and place.placement[1] < record.id:  # put straight into a module that was there already
+            record.placed = weight.where.site()
+        elif place.placement:
             record.placed, record.order = place.placement[0].site(), place.placement[1]
         registry.publish(tensor, weight)
         if place.container:

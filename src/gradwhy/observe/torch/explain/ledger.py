@@ -1,6 +1,5 @@
 """Books the shares over several backward passes, so that what is listed for a parameter sums to its `.grad`."""
 
-import gc
 from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -66,7 +65,7 @@ class Ledger:
             if id(value) in wanted and isinstance(value, Tensor):
                 self._enter(name, value)
         if any(id(leaf) not in self._by_id and isinstance(leaf, nn.Parameter) for leaf in leaves):  # inside a library
-            everything = [item for item in gc.get_objects() if issubclass(type(item), nn.Module)]
+            everything = names.instances_of(nn.Module)
             self._name_modules([(type(module).__name__, module) for module in everything], leaves)
 
     def _name_modules(self, candidates: list[tuple[str, object]], leaves: list[Tensor]) -> None:

@@ -1,0 +1,30 @@
+from fastai.basics import *
+from fastai.callback.all import *
+
+
+def make_dls(x, y):
+    rows = list(zip(x, y))
+    return DataLoaders.from_dsets(rows[:256], rows[256:], bs=32, num_workers=0)
+
+
+class Net(Module):
+    def __init__(self, n_out):
+        self.body = nn.Sequential(nn.Linear(10, 24), nn.ReLU(), nn.Linear(24, 16), nn.ReLU())
+        self.head = nn.Linear(16, n_out)
+
+    def forward(self, x):
+        return self.head(self.body(x))
+
+
+set_seed(11, reproducible=True)
+x = torch.randn(320, 10)
+model = Net(2)
+learn = Learner(make_dls(x, (x[:, 0] > 0).long()), model, loss_func=CrossEntropyLossFlat())
+with learn.no_bar(), learn.no_logging():
+    learn.fit_one_cycle(2, 1e-2)
+    learn.dls = make_dls(x, x[:, :4].argmax(1))
+    learn.model.head = nn.Linear(16, 4)
+    learn.fit_one_cycle(5, 1e-2)
+
+checksum = sum(p.detach().double().sum().item() for p in model.parameters())
+print(f"final loss {learn.recorder.values[-1][0]:.6f} checksum {checksum:.6f}")
