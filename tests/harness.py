@@ -1,7 +1,8 @@
-"""Run a training script in a fork of the test process, which has torch imported already: a tenth of the start-up."""
+"""Run a training script in a fork of the test process, which has the framework imported already."""
 
 import atexit
 import contextlib
+import importlib.util
 import io
 import os
 import pickle
@@ -15,20 +16,28 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-import torch._dynamo  # every optimizer imports it
-
 from gradwhy.config import Config
 from gradwhy.diagnose import diagnose
 from gradwhy.evidence import Evidence
 from gradwhy.findings import Report
 from gradwhy.observe.recorder import Recorder
-from gradwhy.observe.torch import observe
 from gradwhy.options import Options
 
-torch.set_num_threads(1)  # a fork cannot use its parent's thread pool
+PRELUDE = "import copy\nimport numpy as np\n"
+if importlib.util.find_spec("torch"):
+    import torch
+    import torch._dynamo  # every optimizer imports it
 
-PRELUDE = "import copy\nimport numpy as np\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+    from gradwhy.observe.torch import observe
+
+    torch.set_num_threads(1)  # a fork cannot use its parent's thread pool
+    PRELUDE += "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0)\n"
+else:
+    from gradwhy.observe.gluon import observe
+
+    PRELUDE += (
+        "import mxnet as mx\nfrom mxnet import autograd, gluon, nd\nfrom mxnet.gluon import nn\nmx.random.seed(0)\n"
+    )
 
 
 @dataclass
@@ -95,7 +104,7 @@ def run_file(script, *, watched=True, sabotage=None, **options):
 def run_source(source, **options):
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "train.py")
-        script.write_text(PRELUDE + "torch.manual_seed(0)\n" + textwrap.dedent(source))
+        script.write_text(PRELUDE + textwrap.dedent(source))
         return run_file(script, **options)
 
 

@@ -87,6 +87,7 @@ class Blocker(Struct, omit_defaults=True):
     arrives: float = 0.0  # largest gradient that enters the op, and that leaves it
     leaves: float = 0.0
     zero_operand: int | None = None  # an all-zero parameter that the op multiplies by
+    node: str = ""  # in a stored graph that has no source lines
     seen: int = 0
     before_step: int = 0  # times it was in the last backward before the parameter's own optimizer stepped
     time: int = 0
@@ -96,13 +97,15 @@ class Attempt(Struct, frozen=True):
     """An assignment that looks like a freeze or an unfreeze and does nothing."""
 
     attribute: str
-    value: bool
+    value: bool  # whether it asks for training
     target: Literal["module", "parameter", "alias"]
     site: Site | None
 
 
 # How the framework knows a weight. All but the first two are unknown to the model that uses them.
-Standing = Literal["registered", "free", "container", "tensor", "converted", "temporary", "random"]
+Standing = Literal[
+    "registered", "free", "container", "tensor", "converted", "temporary", "random", "redrawn", "unlisted"
+]
 
 
 class Parameter(Struct, omit_defaults=True):
@@ -145,6 +148,9 @@ class Parameter(Struct, omit_defaults=True):
 
     cleared: Streak = field(default_factory=Streak)
     partly_cleared: Streak = field(default_factory=Streak)
+    overwritten: Streak = field(default_factory=Streak)  # a backward replaced a gradient that nothing had used
+    overwritten_at: Site | None = None
+    overwritten_from: Site | None = None
     batches_lost: int = 0
     cleared_at: Site | None = None
     discarded: int = 0  # gradients that were cleared with no update in between
@@ -174,7 +180,7 @@ class Parameter(Struct, omit_defaults=True):
     replicated: bool = False
     sharded: bool = False
     empty: bool = False  # this process holds none of its elements
-    missed_sync: bool = False  # it had no gradient when the data-parallel wrapper needed one, and that raised
+    demanded: bool = False  # it had no gradient when the framework needed one, and that raised
     digests: dict[int, int] = {}  # of its values, by step, to compare with other ranks
     changed: bool = False  # in any way, since it was first looked at
     estimated: bool = False  # its history's figures come from a sample
@@ -346,6 +352,7 @@ class Evidence(Struct, omit_defaults=True):
     idle_unfreeze: Site | None = None  # a library was asked to unfreeze, and all that it touched was trainable
     origin: Origin | None = None
     graphless: GraphlessLoss | None = None
+    unsupported: list[str] = []  # ways of training that were seen, and cannot be followed
     blind_spots: list[str] = []  # places where causes cannot be seen
     failures: list[str] = []  # of the observer itself
     ending: Literal["running", "finished", "stopped", "raised"] = "running"

@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
 
-from gradwhy import config, extras
+from gradwhy import config, frameworks
 from gradwhy.errors import InputError
 from gradwhy.history import resolve
 from gradwhy.present import explanation, json
 from gradwhy.results import Site
 
 if TYPE_CHECKING:
-    from gradwhy.observe.torch.explain.explainer import Explainer
-    from gradwhy.observe.torch.explain.ledger import Piece
+    from gradwhy.observe.common.tables import Piece
+    from gradwhy.observe.gluon.explainer import Explainer as GluonExplainer
+    from gradwhy.observe.torch.explain.explainer import Explainer as TorchExplainer
+
+    Explainer = TorchExplainer | GluonExplainer
 
 
 class Share(NamedTuple):
@@ -23,15 +26,14 @@ class Share(NamedTuple):
 
 
 class Why:
-    def __init__(self, keep: tuple[str, ...]) -> None:
+    def __init__(self, framework: str, keep: tuple[str, ...]) -> None:
+        self._framework = framework
         self._keep = keep
         self._explainer: Explainer | None = None
 
     def __enter__(self) -> Self:
-        from gradwhy.observe.torch.explain.explainer import Explainer
-
-        self._explainer = Explainer(self._keep)
-        self._explainer.start()
+        explainer = self._explainer = frameworks.observing(self._framework).new_explainer(self._keep)
+        explainer.start()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -60,11 +62,11 @@ class Why:
             raise InputError(f"the shares of {name} were not kept; pass keep={name!r} to explain()")
         return [
             Share(
-                label,
-                msgspec.convert(json.site(site), Site) if site else None,
-                ledger.blanks[name].clone() if gradient is None else gradient,
+                piece.label,
+                msgspec.convert(json.site(piece.site), Site) if piece.site else None,
+                ledger.gradient_of(name, piece),
             )
-            for label, site, gradient in book.get(name, [])
+            for piece in book.get(name, [])
         ]
 
     @property
@@ -94,5 +96,4 @@ def explain(keep: str | Iterable[str] | None = "*") -> Why:
     Printing the result gives a table. `keep` names the parameters whose shares are kept for `terms` and `calls`, at
     one copy of the gradient for each share; None keeps the table alone.
     """
-    extras.require("torch", "explain()")
-    return Why(config.globs(keep, "keep"))
+    return Why(frameworks.choose("explain()", []), config.globs(keep, "keep"))

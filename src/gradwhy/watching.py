@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from gradwhy import config, extras, outputs, saved, store
+from gradwhy import config, frameworks, outputs, saved, store
 from gradwhy.diagnose import expectations
 from gradwhy.errors import InputError
 from gradwhy.evidence import Evidence
@@ -21,7 +20,7 @@ from gradwhy.results import Report
 from gradwhy.tape import FIGURES, Source
 
 if TYPE_CHECKING:
-    from gradwhy.observe.torch.observer import Observer
+    from gradwhy.observe.common.clock import Clock
 
 
 class Run:
@@ -48,22 +47,21 @@ class Run:
 class Watch(Run):
     """A run in this process. Use it in a `with`, or call `start` and `stop`; it carries on if it is started again."""
 
-    def __init__(self, models: list[Any], options: Options, settings: config.Config) -> None:
+    def __init__(self, framework: str, models: list[Any], options: Options, settings: config.Config) -> None:
+        self._framework = framework
         self._models = models
         self._config = settings
         self._recorder = Recorder(options)
-        self._observer: Observer | None = None
+        self._observer: Clock | None = None
         self._running = False
 
     def start(self) -> Self:
         if not self._running:
-            from gradwhy.observe import torch as observing
-            from gradwhy.observe.torch.observer import Observer
-
+            observing = frameworks.observing(self._framework)
             self._recorder.resume()
-            self._observer = self._observer or Observer(self._recorder)
-            observing.join(self._observer)
-            self._observer.keep_only(self._models)
+            observer = self._observer = self._observer or observing.Observer(self._recorder)
+            observing.join(observer)
+            observer.keep_only(self._models)
             self._models, self._running = [], True
         return self
 
@@ -133,11 +131,8 @@ def watch(
     `keep` names parameters, by globs, to copy exactly every `every` updates. The copies stay within `budget` by
     thinning out, unless `save` names a file for the run.
     """
-    extras.require("torch", "watch()")
     models = list(model) if isinstance(model, list | tuple) else [] if model is None else [model]
-    for given in models:
-        if "torch" not in sys.modules or not isinstance(given, sys.modules["torch"].nn.Module):
-            raise InputError(f"watch() takes a torch.nn.Module or a list of them, not {type(given).__name__}")
+    framework = frameworks.choose("watch()", models)
     if isinstance(every, bool) or not hasattr(every, "__index__") or every < 1:
         raise InputError(f"every must be a whole number of at least 1, not {every!r}")
     if save is not None:
@@ -152,7 +147,7 @@ def watch(
         every=int(every),
         budget=parse_size(budget),
     )
-    return Watch(models, options, settings)
+    return Watch(framework, models, options, settings)
 
 
 def load(path: str | os.PathLike[str]) -> Run:

@@ -16,6 +16,7 @@ LINKS = {
         "grad-cleared",
         "grad-accumulating",
         "clipping-ineffective",
+        "grad-overwritten",
     ),
     "optimizer": (
         "not-in-optimizer",

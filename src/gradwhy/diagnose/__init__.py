@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from gradwhy.config import Config
-from gradwhy.diagnose import backward, gradient, graph, optimizer, rank, ranks, status, update, used, verdict
+from gradwhy.diagnose import backward, gradient, graph, handling, optimizer, rank, ranks, status, update, used, verdict
 from gradwhy.diagnose.case import Case
 from gradwhy.evidence import Evidence
 from gradwhy.findings import Finding, ParameterStatus, Report
@@ -21,7 +21,7 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     used.frozen,
     optimizer.not_in_optimizer,
     backward.backward_missing,
-    gradient.cleared,
+    handling.cleared,
     optimizer.zero_learning_rate,
     optimizer.step_missing,
     update.overwritten,
@@ -33,9 +33,10 @@ RULES: tuple[Callable[[Case], Iterable[Finding]], ...] = (
     used.unused,
     graph.inert_terms,
     graph.aliased_snapshots,
-    gradient.partly_cleared,
-    gradient.accumulating,
-    gradient.clipping,
+    handling.overwritten,
+    handling.partly_cleared,
+    handling.accumulating,
+    handling.clipping,
     optimizer.recreated,
 )
 

@@ -41,7 +41,7 @@ def backward_missing(case: Case) -> Iterator[Finding]:
             found,
             optimizer.step_site,
             f"`{optimizer.name}` steps with no backward before it, so {case.share(found)} cannot learn",
-            f"call `{target if target.isidentifier() else 'loss'}.backward()` before this step, after `zero_grad()`",
+            case.words.run_backward.format(target if target.isidentifier() else "loss"),
             label=f"no new gradient at {wording.plural(unfed.count, 'step')} in a row",
             related=[(loss, "this loss is still waiting for its backward")],
             since=0 if unfed.always else unfed.since_step,

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from gradwhy.diagnose.dialects import dialect_of
 from gradwhy.evidence import Blocker, BlockerKind, Evidence, Mark, Optimizer, Parameter, Site, Streak
 from gradwhy.findings import Finding, Level
 
 K = TypeVar("K", bound=Hashable)
 
 SHORT_RUN = 10  # steps; a run cut off before then may not have left its warm-up
-MISSED_SYNC = 'this is why DistributedDataParallel raised "Expected to have finished reduction"'
+DRAWN = ("random", "redrawn")  # stand-ins for weights, which ask for no gradient
 
 
 class Case:
@@ -25,6 +26,7 @@ class Case:
             o for o in evidence.optimizers if o.steps or not o.adopted or (reached - in_use) & set(o.parameters)
         ]
         self.evidence = evidence = replace(evidence, optimizers=optimizers)
+        self.words = dialect_of(evidence.framework)
         self._holders: defaultdict[int, list[Optimizer]] = defaultdict(list)
         for optimizer in evidence.optimizers:
             for number in optimizer.parameters:
@@ -46,7 +48,7 @@ class Case:
             return False
         if self._holders[p.id]:
             return not (p.retired and not p.reached)
-        if p.standing == "random":
+        if p.standing in DRAWN:
             return p.reaches_loss
         if self.evidence.graphless and p.id in self.evidence.graphless.parameters and not p.input_like:
             return True
@@ -79,7 +81,7 @@ class Case:
         """A teacher under `no_grad` that no optimizer holds is left out on purpose, though it is not frozen."""
         if not p.trainable:
             return False
-        if p.missed_sync:
+        if p.demanded:
             return True
         if self.holders(p):
             return True
@@ -109,7 +111,7 @@ class Case:
         """For a symptom with no known cause: where the cause may hide, and how to look there."""
         if self.evidence.blind_spots:
             return f"it may lie in {self.evidence.blind_spots[0]}", "run it again with `--eager` to find the line"
-        note = "it may lie in a hook, a TorchScript or checkpointed block, or another thread"
+        note = f"it may lie in {self.words.hiding_places}"
         return note, f"run it again without those, or with `--trace-from {step}`"
 
     def share(self, parameters: list[Parameter]) -> str:
@@ -145,8 +147,8 @@ class Case:
                 taken.add((place.file, place.line))
                 marks.append(Mark(place, label))
         names = [self.names[p.id] for p in parameters if p.id in self.names]
-        if any(p.missed_sync for p in parameters):
-            level, details["notes"] = "error", [*details.get("notes", []), MISSED_SYNC]
+        if any(p.demanded for p in parameters):
+            level, details["notes"] = "error", [*details.get("notes", []), self.words.demanded]
         details["shards_only"] = bool(parameters) and all(p.sharded for p in parameters)
         details["ranks"] = [] if self.evidence.rank is None else [self.evidence.rank]
         return Finding(code, level, message, fix, site, names, related=marks, stuck=stuck, **details)

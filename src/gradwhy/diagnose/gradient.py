@@ -1,35 +1,17 @@
-"""The fourth link: a gradient arrives that is neither zero nor NaN, and is still there at the step."""
+"""The fourth link: a gradient arrives that is neither zero nor NaN."""
 
 from collections.abc import Iterator
 
-from gradwhy.diagnose import status, wording
-from gradwhy.diagnose.case import Case, grouped
+from gradwhy.diagnose import status
+from gradwhy.diagnose.case import Case
 from gradwhy.diagnose.graph import blocked_finding, by_blocker
-from gradwhy.evidence import Blocker, Origin, Parameter, Site
+from gradwhy.evidence import Blocker, Origin, Parameter
 from gradwhy.findings import Finding, Level
 
 VANISHED = 1e-5  # of the largest gradient in the same backward
 BARELY_MOVES = 1e-5  # of the largest element, in a step
 BELOW_EPSILON = 1e-10  # Adam divides by at least 1e-8
 _BOUNDS = ("clamp", "min", "max", "hardtanh")
-_SAFE_FORMS = {
-    "log": "keep its input above 0: use `F.logsigmoid`, `F.log_softmax` or a `..._with_logits` loss, or add 1e-8",
-    "sqrt": "its slope is infinite at 0, and it is NaN below: use `(x + 1e-8).sqrt()`",
-    "pow": "a fractional power has an infinite slope at 0, and is NaN below: add 1e-8 to the base",
-    "div": "the divisor reaches 0: add 1e-8 to it, or `clamp(min=1e-8)` it",
-    "exp": "it overflows: subtract the maximum first, or use `logsumexp`, `softmax` or `softplus`",
-    "acos": "its slope is infinite at -1 and 1: clamp its input to `(-1 + 1e-6, 1 - 1e-6)`",
-    "mean": "the mean of no elements is NaN: skip the term when its selection is empty",
-    "softmax": "a row that is masked everywhere has no softmax: mask with a large finite number instead",
-}
-_CLIPPING = {
-    "empty": (
-        "clipping is given no parameters, so it clips nothing",
-        "pass `model.parameters()` afresh or keep a `list(...)`: a generator is used up by its first reader",
-    ),
-    "no-gradient": ("clipping runs when there are no gradients to clip", "move it between `backward()` and `step()`"),
-    "after-step": ("clipping runs after the step has used the gradients", "move it between `backward()` and `step()`"),
-}
 
 
 def non_finite(case: Case) -> Iterator[Finding]:
@@ -45,16 +27,16 @@ def non_finite(case: Case) -> Iterator[Finding]:
         notes.append("the weights are still finite, but every gradient since has been spoilt")
     if not found:
         return
-    subject = wording.op(origin.op)
-    fix = _SAFE_FORMS.get(origin.op) or "lower the learning rate, normalise the inputs, or clip the gradients"
+    subject = case.words.op(origin.op)
+    fix = case.words.safe_form(origin.op) or "lower the learning rate, normalise the inputs, or clip the gradients"
     if origin.op in ("setitem", "tensor", "full", "fill", "masked_fill", "where"):
         message, fix = "this line puts in NaN or infinity", "use a finite value, or take those elements out before use"
     elif origin.phase == "input":
-        message, fix = f"{subject} is given NaN or infinity", "check the data with `torch.isfinite`, and mend it there"
+        message, fix = f"{subject} is given NaN or infinity", case.words.check_data
     elif origin.phase == "step":
         message = "the step turns finite gradients into NaN or infinity"
         half = found[0].dtype == "float16"
-        fix = "keep the weights in float32 and use `torch.autocast`: `eps` is 0 in float16" if half else fix
+        fix = case.words.half_overflows if half else fix
     elif origin.phase == "unknown":
         message = "NaN or infinity appears"
     else:
@@ -76,87 +58,6 @@ def non_finite(case: Case) -> Iterator[Finding]:
         sure=False,  # a rate finder diverges on purpose, and then puts the weights back
     )
     case.explained.update(p.id for p in case.parameters if p.moved)  # whatever they show now follows from it
-
-
-def _step_site(case: Case, p: Parameter) -> Site | None:
-    return next((holder.step_site for holder in reversed(case.holders(p)) if holder.step_site), p.updated_at)
-
-
-def _misbuilt(case: Case, p: Parameter) -> bool:
-    return any(holder is wrong for holder in case.holders(p) for wrong in case.misbuilt)
-
-
-def cleared(case: Case) -> Iterator[Finding]:
-    emptied = [p for p in case.open() if case.holds(p.cleared) and not _misbuilt(case, p)]
-    for site, found in grouped(emptied, lambda p: p.cleared_at).items():
-        step = _step_site(case, found[0])
-        yield case.finding(
-            "grad-cleared",
-            "error",
-            found,
-            site or step,
-            f"gradients are cleared between backward and the step, so {case.share(found)} cannot learn",
-            f"move `{wording.code(site, 'zero_grad()')}` before the backward, or after the step",
-            label=f"a gradient of {max(p.gradient for p in found):.1e} is thrown away here",
-            related=[(found[0].backward, "backward fills them here"), (step, "this step finds none")],
-            since=0 if found[0].cleared.always else found[0].cleared.since_step,
-        )
-
-
-def partly_cleared(case: Case) -> Iterator[Finding]:
-    def mostly(p: Parameter) -> bool:
-        return p.partly_cleared.hits >= 0.8 * p.partly_cleared.looks and p.partly_cleared.hits > (p.batches_lost < 4)
-
-    losing = [p for p in case.open() if mostly(p) and not _misbuilt(case, p)]
-    for site, found in grouped(losing, lambda p: p.cleared_at).items():
-        step, batches = _step_site(case, found[0]), max(p.batches_lost for p in found)
-        if case.evidence.steps == 1 and not case.cut_short:
-            message = f"the optimizer steps once in {batches + 1} batches, so all but the last are wasted"
-            fix = "indent the step into the loop, after the backward"
-            yield case.finding("step-missing", "error", found, step, message, fix, label="this is outside the loop")
-            continue
-        yield case.finding(
-            "grad-cleared",
-            "error",
-            found,
-            site or step,
-            f"gradients are cleared while they accumulate, so a step loses {batches} of its {batches + 1} batches",
-            f"call `{wording.code(site, 'zero_grad()')}` only right after the step; or step after every batch",
-            stuck=False,
-            label="this throws away gradients that no step has used",
-            related=[(step, "this step sees the last batch alone")],
-        )
-
-
-def accumulating(case: Case) -> Iterator[Finding]:
-    def mostly(p: Parameter) -> bool:
-        return p.carried.holds or p.carried.hits >= max(0.7 * p.carried.looks, 2)
-
-    carrying = [p for p in case.open() if mostly(p) and _step_site(case, p) and not _misbuilt(case, p)]
-    for site, found in grouped(carrying, lambda p: _step_site(case, p)).items():
-        holders = case.holders(found[0])
-        clear = f"call `{holders[-1].name}.zero_grad()`" if holders else "set each `.grad` to `None`"
-        yield case.finding(
-            "grad-accumulating",
-            "error",
-            found,
-            site or found[0].backward,
-            "gradients are not cleared between steps, so each step applies the old ones again",
-            f"{clear} once in every step, before the backward",
-            stuck=False,
-            label="uses the sum of this gradient and the earlier ones",
-            related=[(found[0].backward, "backward adds to what is there")],
-        )
-
-
-def clipping(case: Case) -> Iterator[Finding]:
-    if not case.anything_moved:
-        return
-    for clip in case.evidence.clippings:
-        if clip.idle.count >= max(clip.idle.looks - 1, 2):  # a generator may still be good for the first call
-            message, fix = _CLIPPING[clip.reason]
-            label = f"{wording.plural(clip.idle.count, 'call')} with nothing to clip"
-            yield case.finding("clipping-ineffective", "error", [], clip.site, message, fix, stuck=False, label=label)
 
 
 def vanishing(case: Case) -> Iterator[Finding]:
@@ -182,7 +83,7 @@ def vanishing(case: Case) -> Iterator[Finding]:
         "add up logarithms, as `log_softmax` gives them, instead of multiplying small numbers"
         if blocker and blocker.op in ("prod", "cumprod", "exp", "mul")
         else "add residual connections or normalisation, and prefer ReLU or GELU to sigmoid and tanh in a deep stack",
-        label=f"{wording.op(blocker.op)} shrinks it most" if blocker and blocker.site else "",
+        label=f"{case.words.op(blocker.op)} shrinks it most" if blocker and blocker.site else "",
         notes=[f"the largest gradient in the model is {max(p.gradient for p in case.parameters):.0e}"],
         sure=False,
     )

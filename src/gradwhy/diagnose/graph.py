@@ -48,8 +48,8 @@ def blocked_finding(
         level,
         found,
         blocker.site or found[0].backward or case.evidence.last_backward,
-        f"{wording.cause(blocker)}, so {case.share(found)} {effect}",
-        wording.fix(blocker),
+        f"{case.words.cause(blocker)}, so {case.share(found)} {effect}",
+        case.words.fix(blocker),
         label=wording.label(blocker),
         related=blocker.related,
         notes=notes,
@@ -81,11 +81,11 @@ def blocked(case: Case) -> Iterator[Finding]:
 
 
 def graphless_loss(case: Case) -> Iterator[Finding]:
-    """Explains "element 0 of tensors does not require grad"."""
+    """Explains a backward that raised because the loss has no graph."""
     crash = case.evidence.graphless
     if crash is None:
         return
-    note = 'this is why backward raised "does not require grad"'
+    note = case.words.graphless
     sources = case.open(case.evidence.parameters[n] for n in crash.parameters if n in case.evidence.parameters)
     trainable = [p for p in sources if p.trainable and (case.holders(p) or not case.evidence.optimizers)]
     pairs = [(p, blocker) for p in trainable if (blocker := case.blocker(p, _GAPS, case.evidence.time))]
@@ -94,7 +94,7 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
     idle = [p for p in frozen if any(not any(q.trainable for q in case.held_by(o)) for o in case.holders(p))]
     if rebound := [p for p in trainable if p.copy_updated_at and not p.updated_at]:
         message = "the update makes a new tensor with no graph, and that takes the weight's place"
-        fix = "update in place, under `torch.no_grad()`: `w -= rate * w.grad`, and then `w.grad = None`"
+        fix = case.words.update_and_clear
         label = "assigned to the weight's name, this ends its training"
         yield case.finding(
             "update-lost", "error", rebound, rebound[0].copy_updated_at, message, fix, label=label, notes=[note]
@@ -108,9 +108,9 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
     elif (idle and crash.disabled_at is None) or (frozen and not (trainable if sources else everything)):
         found = idle or frozen
         message = "everything that this loss should train is frozen"
-        fix = f"call `{case.module_of(found)[0]}.requires_grad_(True)` before the forward pass that should train it"
+        fix = f"{case.words.thaw.format(case.module_of(found)[0])} before the forward pass that should train it"
         finding = case.finding("frozen", "error", found, found[-1].frozen_at, message, fix, notes=[note])
-        yield _with_attempt(finding, found)
+        yield _with_attempt(case, finding, found)
     elif pairs:
         yield from (blocked_finding(case, b, found, "error", crash.step, [note]) for b, found in by_blocker(pairs))
     elif crash.disabled_at is not None:
@@ -120,17 +120,17 @@ def graphless_loss(case: Case) -> Iterator[Finding]:
         unseen = not crash.traced or case.evidence.blind_spots or case.evidence.failures
         message = "the loss has no graph, and the cause was not seen" if unseen else "no parameter leads to the loss"
         rerun = f"run it again with `--trace-from {crash.step}` to find the line"
-        fix = rerun if not crash.traced else "compute the loss from the model's output, with torch ops"
+        fix = rerun if not crash.traced else case.words.from_output
         fix = case.unseen(crash.step)[1] if case.evidence.blind_spots else fix
         yield case.finding("graph-cut", "error", everything, crash.site, message, fix, notes=[note])
     case.explained.update(p.id for p in case.parameters if not p.moved)  # the run ended before they had their turn
 
 
-def _with_attempt(finding: Finding, frozen: list[Parameter]) -> Finding:
+def _with_attempt(case: Case, finding: Finding, frozen: list[Parameter]) -> Finding:
     attempt = next((p.attempt for p in frozen if p.attempt and p.attempt.value and p.attempt.site), None)
     finding.label = "frozen here"
     if attempt is not None and attempt.site is not None:
-        why, finding.fix = wording.futile(attempt)
+        why, finding.fix = case.words.futile(attempt)
         finding.related.append(Mark(attempt.site, f"this unfreezes nothing: {why}"))
     return finding
 
@@ -152,8 +152,8 @@ def inert_terms(case: Case) -> Iterator[Finding]:
             "error" if blocker.exact and blocker.kind != "disabled" and not term.misdirected else "warning",
             trained,
             blocker.site,
-            f"{wording.cause(blocker)}, so a term of the loss {effect}",
-            wording.fix(blocker),
+            f"{case.words.cause(blocker)}, so a term of the loss {effect}",
+            case.words.fix(blocker),
             stuck=False,
             label=f"the term is {term.value:.3g}, and its gradient ends here",
             related=[*blocker.related, (term.added_at, "added to the loss here")],
@@ -172,17 +172,7 @@ def aliased_snapshots(case: Case) -> Iterator[Finding]:
     ]
     for alias in [*shared, *case.evidence.aliases]:
         found = [case.evidence.parameters[number] for number in alias.parameters if number in case.names]
-        text = wording.code(alias.site, "")
-        if "state_dict" in text:
-            fix = f"keep `copy.deepcopy({text})`"
-        elif alias.use == "shallow":
-            fix = "use `copy.deepcopy`"
-        elif alias.use == "followed":
-            fix = "copy the values: `old.data.copy_(new.data)`, or `old_model.load_state_dict(model.state_dict())`"
-        elif text.endswith((".data", ".detach()")):
-            fix = f"keep `{text}.clone()`"
-        else:
-            fix = "keep `p.detach().clone()` of each parameter `p`"
+        fix = case.words.true_copy(wording.code(alias.site, ""), alias.use)
         if found:
             yield case.finding(
                 "aliased-snapshot",

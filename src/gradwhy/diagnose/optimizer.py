@@ -49,7 +49,7 @@ def stale_parameter(case: Case) -> Iterator[Finding]:
             found,
             site,
             f"`{name}` was replaced after `{optimizer.name}` was built, so {case.share(found)} cannot learn",
-            f"build `{optimizer.name}` after this line, or change the values in place with `copy_` under `no_grad`",
+            f"build `{optimizer.name}` after this line, or {case.words.keep_tensors}",
             label="these are new tensors",
             related=[(optimizer.built, "the optimizer still holds the old ones")],
             since=min(p.still.since_step for p in found),
@@ -83,21 +83,21 @@ def _left_out_finding(case: Case, found: list[Parameter]) -> Finding:
     level = "note" if on_purpose and not wrong else level
     if optimizer is None:
         message = f"nothing updates {case.share(found)}, although backward gives them a gradient"
-        fix = "build an optimizer and call its `step()` after `backward()`, or add them to your own update"
+        fix = case.words.build_optimizer
         return case.finding("not-in-optimizer", level, found, first.backward, message, fix)
     if wrong:
         case.misbuilt.append(optimizer)
         case.explained.update(p.id for p in held if p.dry.holds)
     prefix = common_prefix(found)
     whole = len(found) == sum(p.model == first.model and p.path.startswith(prefix) for p in case.parameters)
-    give = f"`{name}.parameters()`" if len(found) > 1 and whole else f"`{name}`" if len(found) == 1 else "them"
+    give = f"`{name}.{case.words.listing}`" if len(found) > 1 and whole else f"`{name}`" if len(found) == 1 else "them"
     return case.finding(
         "not-in-optimizer",
         level,
         found,
         optimizer.listed_at or optimizer.built,
         f"no optimizer holds {case.share(found)}, so the gradient is never applied",
-        f"give {give} to `{optimizer.name}`, here or with `add_param_group`; or freeze what should not train",
+        f"give {give} to `{optimizer.name}`, {case.words.add_here}; or freeze what should not train",
         label=f"holds {wording.plural(len(held), 'other parameter')}",
         related=[
             (optimizer.built, "the optimizer is built from that"),
@@ -148,7 +148,7 @@ def step_missing(case: Case) -> Iterator[Finding]:
             found,
             found[0].backward if alone else optimizer.built,
             f"`{optimizer.name}` {'has not stepped yet' if unsure else when}, so {case.share(found)} cannot learn",
-            f"call `{optimizer.name}.step()` after the backward, and check any condition around it",
+            f"call `{optimizer.name}.{case.words.step}` after the backward, and check any condition around it",
             label=f"{wording.plural(pause if optimizer.steps else passes, 'gradient')} arrived, and none was applied",
             related=[(optimizer.built, "built here"), (optimizer.step_site, "its last step")],
             notes=["the run was too short to rule out gradient accumulation"] if unsure else [],
@@ -212,9 +212,7 @@ def zero_learning_rate(case: Case) -> Iterator[Finding]:
             optimizer.rate_site or optimizer.built,
             f"the learning rate {rate} {f'from step {stalled.since_step} on' if peak else 'at every step'}, "
             f"so {case.share(found)} {'stopped learning' if peak else 'cannot learn'}",
-            "check what the schedule counts: it must be given, and stepped in, the same unit (batches or epochs)"
-            if optimizer.scheduled
-            else "set `lr` above 0",
+            case.words.check_schedule if optimizer.scheduled else case.words.set_rate,
             label=f"{stalled.count} of {stalled.looks} steps ran at this rate",
             related=[(optimizer.built, "the optimizer")],
             since=stalled.since_step if peak else 0,
@@ -265,7 +263,7 @@ def recreated(case: Case) -> Iterator[Finding]:
             case.open(case.held_by(optimizer)),
             optimizer.built,
             f"`{optimizer.name}` is built anew in the loop, so {optimizer.kind} keeps losing its state",
-            "build it once, before the loop; to change the rate, set `lr` in its `param_groups`",
+            f"build it once, before the loop; to change the rate, {case.words.change_rate}",
             stuck=False,
             label=f"built {builds:,} times in {wording.plural(optimizer.steps, 'step')}",
         )

@@ -9,7 +9,7 @@ from gradwhy.findings import Finding
 
 def replicas_diverged(cases: list[Case]) -> Iterator[Finding]:
     ranked = [case for case in cases if case.evidence.ranks > 1]
-    if len(ranked) < 2 or any(p.missed_sync for case in ranked for p in case.parameters):
+    if len(ranked) < 2 or any(p.demanded for case in ranked for p in case.parameters):
         return  # a reduction that never finished averages nothing, and is reported for its own cause
     first = ranked[0]
     copies: dict[str, list[Parameter]] = {}

@@ -1,6 +1,6 @@
 """Each parameter's state at the end of the run."""
 
-from gradwhy.diagnose.case import Case
+from gradwhy.diagnose.case import DRAWN, Case
 from gradwhy.evidence import Parameter
 from gradwhy.findings import ParameterStatus, Status
 
@@ -20,7 +20,7 @@ def is_derived(p: Parameter) -> bool:
 def of(case: Case, p: Parameter) -> Status:
     if p.non_finite:
         return "non-finite"
-    if not p.trainable and p.standing != "random":
+    if not p.trainable and p.standing not in DRAWN:
         if p.coasted_frozen and p.coasting.count:
             return "decay-only"
         if p.moved and p.frozen_step >= case.evidence.steps - 1 and p.id not in case.stopped:

@@ -47,7 +47,7 @@ def landed_on_copy(case: Case) -> Iterator[Finding]:
             found,
             site,
             f"the update makes a new tensor and leaves the old one as it was, so {case.share(found)} cannot learn",
-            "update in place, under `torch.no_grad()`: `p -= rate * p.grad`",
+            case.words.update_in_place,
             label="this result is never written to the parameter",
         )
 
@@ -80,9 +80,7 @@ def too_small(case: Case) -> Iterator[Finding]:
             found,
             chosen or step,
             f"the step is too small to change a {first.dtype} value, so {case.share(found)} cannot learn",
-            "keep the weights in float32, and get the speed from `torch.autocast`"
-            if half
-            else "raise the learning rate",
+            case.words.half_rounds if half else "raise the learning rate",
             label="the update rounds away" + (f" at a rate of {rates[0]:.0e}" if rates else ""),
             related=[(step, "this step leaves all or nearly all their elements as they were")],
             sure=False,

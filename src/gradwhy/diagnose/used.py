@@ -2,37 +2,17 @@
 
 from collections.abc import Iterator
 
-from gradwhy.diagnose import status, wording
-from gradwhy.diagnose.case import Case, grouped
+from gradwhy.diagnose import status
+from gradwhy.diagnose.case import DRAWN, Case, grouped
 from gradwhy.evidence import Attempt, Group, Optimizer, Parameter, Site
 from gradwhy.findings import Finding, Level
-
-_UNREGISTERED = {
-    "container": (
-        "a plain list or dict hides its layers from the model",
-        "hold them in `nn.ModuleList` or `nn.ModuleDict` (`nn.ParameterList` for parameters)",
-    ),
-    "tensor": ("a plain tensor is not a parameter of its module", "wrap it in `nn.Parameter(...)`"),
-    "converted": (
-        "an op on an `nn.Parameter` gives a plain tensor, which the module does not register",
-        "make `nn.Parameter(...)` the outermost call, as in `nn.Parameter(x.to(device))`",
-    ),
-    "temporary": (
-        "a layer that is built in `forward` comes too late for the optimizer",
-        "build it once in `__init__`; `nn.LazyLinear` works out its input size by itself",
-    ),
-    "random": (
-        "a random matrix that is neither parameter nor buffer keeps its first values",
-        "wrap it in `nn.Parameter(...)` to train it, or use `register_buffer` if it is meant to stay fixed",
-    ),
-}
 
 
 def unregistered(case: Case) -> Iterator[Finding]:
     def forgotten(p: Parameter) -> bool:
-        if p.standing not in _UNREGISTERED or case.holders(p) or p.moved or p.evaluating:
+        if not case.words.unregistered(p.standing) or case.holders(p) or p.moved or p.evaluating:
             return False
-        if p.standing == "random":
+        if p.standing in DRAWN:
             return p.reaches_loss and case.evidence.backwards > 1
         if p.standing == "temporary" and p.instances + p.reached < 3:
             return False
@@ -44,7 +24,7 @@ def unregistered(case: Case) -> Iterator[Finding]:
 
     for found in grouped(filter(forgotten, case.open()), cause).values():
         first = found[0]
-        problem, fix = _UNREGISTERED[first.standing]
+        problem, fix = case.words.unregistered(first.standing) or ("", "")
         yield case.finding(
             "unregistered-parameter",
             "warning" if first.standing == "random" else "error",
@@ -52,7 +32,9 @@ def unregistered(case: Case) -> Iterator[Finding]:
             first.built,
             f"{problem}, so {case.share(found)} cannot learn",
             fix,
-            label="built anew in every forward pass" if first.instances > 1 else "not in the model's `parameters()`",
+            label="built anew in every forward pass"
+            if first.instances > 1
+            else f"not in the model's `{case.words.listing}`",
         )
 
 
@@ -65,7 +47,7 @@ def _by_attempt(parameters: list[Parameter]) -> Iterator[tuple[Attempt, list[Par
 def freeze_ineffective(case: Case) -> Iterator[Finding]:
     moving = [p for p in case.open() if p.attempt and not p.attempt.value and p.trainable and p.moved]
     for attempt, found in _by_attempt(moving):
-        why, fix = wording.futile(attempt)
+        why, fix = case.words.futile(attempt)
         message = f"{why}, so {case.share(found)} went on training"
         yield case.finding(
             "freeze-ineffective", "error", found, attempt.site, message, fix, stuck=False, label="this freezes nothing"
@@ -73,7 +55,7 @@ def freeze_ineffective(case: Case) -> Iterator[Finding]:
     drifting = [p for p in case.open() if p.coasted_frozen >= 2 and not p.trainable]
     for site, found in grouped(drifting, lambda p: p.frozen_at).items():
         holder = case.holders(found[0])[-1]
-        fix = f"leave them out of `{holder.name}`; or set their `.grad` to `None`, which torch's optimizers skip"
+        fix = case.words.stop_drift.format(holder.name)
         case.explained.update(p.id for p in found)
         yield case.finding(
             "freeze-ineffective",
@@ -92,7 +74,7 @@ def freeze_ineffective(case: Case) -> Iterator[Finding]:
 def frozen(case: Case) -> Iterator[Finding]:
     candidates = [p for p in case.open() if status.of(case, p) == "frozen" and not p.trainable]
     for attempt, found in _by_attempt([p for p in candidates if p.attempt and p.attempt.value]):
-        why, fix = wording.futile(attempt)
+        why, fix = case.words.futile(attempt)
         yield case.finding(
             "frozen",
             "error",
@@ -109,7 +91,7 @@ def frozen(case: Case) -> Iterator[Finding]:
     if left and len(left) == len(case.parameters) and any(optimizer.steps for optimizer in evidence.optimizers):
         last = max(left, key=lambda p: (p.frozen_step, p.id))
         message = "every parameter is frozen, so nothing is left to train"
-        fix = "call `requires_grad_(True)` on the part that should train, or load it as trainable"
+        fix = case.words.thaw_part
         yield case.finding("frozen", "error", left, last.frozen_at, message, fix, label="frozen here")
     if evidence.idle_unfreeze is not None and (missed := [p for p in case.open(left) if not case.holders(p)]):
         yield case.finding(
@@ -118,12 +100,12 @@ def frozen(case: Case) -> Iterator[Finding]:
             missed,
             missed[0].frozen_at,
             f"{case.share(missed)} stayed frozen, because the unfreeze reaches only what the optimizer holds",
-            "freeze them after the optimizer is built, or call `requires_grad_(True)` on them and build it again",
+            f"freeze them after the optimizer is built, or {case.words.thaw_them} and build it again",
             label="frozen here",
             related=[(evidence.idle_unfreeze, "this found nothing to unfreeze")],
         )
     for site, found in grouped(case.open(candidates), lambda p: p.frozen_at).items():
-        fix = "nothing, if that is meant; else call `requires_grad_(True)` on them"
+        fix = f"nothing, if that is meant; else {case.words.thaw_them}"
         yield case.finding("frozen", "note", found, site, f"{case.share(found)} frozen", fix, label="frozen here")
 
 
@@ -160,7 +142,7 @@ def _meant_to_train(case: Case, found: list[Parameter], level: Level, message: s
         found,
         found[0].frozen_at,
         message,
-        f"call `{case.module_of(found)[0]}.requires_grad_(True)` where training should begin",
+        f"{case.words.thaw.format(case.module_of(found)[0])} where training should begin",
         label="frozen here, and never thawed",
         related=[(optimizer.built, "given to the optimizer here")],
     )
@@ -169,7 +151,7 @@ def _meant_to_train(case: Case, found: list[Parameter], level: Level, message: s
 def unused(case: Case) -> Iterator[Finding]:
     """Also what is left of the parameters that get no gradient: a symptom with no cause is said to be just that."""
     idle = [p for p in case.open() if gets_no_gradient(case, p)]
-    late = [p for p in idle if p.reached and not p.missed_sync]
+    late = [p for p in idle if p.reached and not p.demanded]
     if late:
         since = min(p.dry.since_step for p in late)
         yield case.finding(
@@ -181,7 +163,7 @@ def unused(case: Case) -> Iterator[Finding]:
             "nothing, if that part is done with; else check what the forward pass leaves out from then on",
             since=since,
         )
-    never = [p for p in idle if p.missed_sync or not p.reached]
+    never = [p for p in idle if p.demanded or not p.reached]
     modules = _whole_modules(case, never)
     by_drop: dict[object, tuple[str, Site | None]] = {}
     for module, found in list(modules.items()):  # a chain of modules whose last result is dropped is one fault
@@ -193,7 +175,7 @@ def unused(case: Case) -> Iterator[Finding]:
 
 
 def gets_no_gradient(case: Case, p: Parameter) -> bool:
-    if p.missed_sync:
+    if p.demanded:
         return True
     if not case.should_learn(p) or status.is_derived(p) or (p.retired and not p.moved):
         return False
@@ -228,8 +210,8 @@ def _never_used(case: Case, found: list[Parameter], name: str, built: Site | Non
     level: Level = "note" if case.too_early else "warning"
     dropped = case.blocker(found[0], ("dropped",))
     fix = "use it in the forward pass, or remove it"
-    if found[0].missed_sync and found[0].reached:
-        fix = "pass `find_unused_parameters=True` to `DistributedDataParallel`"
+    if found[0].demanded and found[0].reached:
+        fix = case.words.allow_unused
         message = f"`{name}` is used on some steps and not on others"
         return case.finding("unused-parameter", level, found, built, message, fix, label="built here")
     if dropped is not None and not any(p.reaches_loss for p in found):

@@ -20,7 +20,7 @@ def conclude(report: Report, processes: list[Evidence]) -> None:
             report.notes.append(f"the run ended before {', '.join(waiting[:2])}{more} had a turn to learn")
     else:
         report.notes += _why_nothing(report, processes)
-    report.notes += dict.fromkeys(note for evidence in processes for note in evidence.notes)
+    report.notes += dict.fromkeys(note for evidence in processes for note in (*evidence.unsupported, *evidence.notes))
     failures = dict.fromkeys(failure for evidence in processes for failure in evidence.failures)
     report.complete = not failures
     report.notes += [f"observation is incomplete, because gradwhy itself failed: {failure}" for failure in failures]
@@ -29,7 +29,7 @@ def conclude(report: Report, processes: list[Evidence]) -> None:
 def _why_nothing(report: Report, processes: list[Evidence]) -> list[str]:
     if report.ignored:
         return ["no parameter was seen to learn, and the findings that say why are ignored"]
-    if any(evidence.failures for evidence in processes):
+    if any(evidence.failures or evidence.unsupported for evidence in processes):
         return []
     if not report.steps and any(evidence.ending == "raised" for evidence in processes):
         return [FAILED_FIRST]

@@ -32,7 +32,7 @@ class Series:
 
 def _groups(names: list[str]) -> dict[str, str]:
     """A wide model has too many modules even at the top, so neighbours share a series."""
-    from gradwhy.observe.torch.explain.tables import modules_of
+    from gradwhy.observe.common.tables import modules_of
 
     modules = modules_of(names)
     distinct = list(dict.fromkeys(modules.values()))

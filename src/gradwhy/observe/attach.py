@@ -2,37 +2,50 @@
 
 import atexit
 import functools
+import importlib
 import os
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import wrapt
 
+from gradwhy.observe import PACKAGES
 from gradwhy.options import Options, from_environment
+
+NUMPY_PIN = "mxnet cannot be imported beside numpy {}: `pip install 'numpy<1.24'`"
 
 
 def attach() -> None:
     options = from_environment()
 
-    def on_torch(_: ModuleType) -> None:
+    def imported(package: str, _: ModuleType) -> None:
         try:
-            _observe_torch(options)
+            _observe(package, options)
         except Exception as error:
-            _report_failure(Path(options.folder or ""), error)
+            _report(options, failures=[f"could not start: {error!r}"])
 
-    wrapt.register_post_import_hook(on_torch, "torch")
+    for module, package in PACKAGES.items():
+        wrapt.register_post_import_hook(functools.partial(imported, package), module)
+    atexit.register(_explain_failed_import, options)
 
 
-def _observe_torch(options: Options) -> None:
+def _explain_failed_import(options: Options) -> None:
+    """A package that fails half way leaves its first modules behind."""
+    if "mxnet.base" in sys.modules and "mxnet" not in sys.modules and "numpy" in sys.modules:
+        version = sys.modules["numpy"].__version__
+        if tuple(map(int, version.split(".")[:2])) >= (1, 24):
+            _report(options, unsupported=[NUMPY_PIN.format(version)])
+
+
+def _observe(package: str, options: Options) -> None:
     from gradwhy.observe import sites, tracebacks
     from gradwhy.observe.recorder import Recorder
-    from gradwhy.observe.torch import observe
 
     sites.claim(options.user_package)
     recorder = Recorder(options, on_limit=_end_process)
-    observer = observe(recorder)
+    observer = importlib.import_module(f"gradwhy.observe.{package}").observe(recorder)
     tracebacks.clean_uncaught()
 
     def finish() -> None:
@@ -54,13 +67,13 @@ def _observe_torch(options: Options) -> None:
     os._exit = finish_and_leave
 
 
-def _report_failure(folder: Path, error: Exception) -> None:
+def _report(options: Options, **facts: Any) -> None:
     from gradwhy import store
     from gradwhy.evidence import Evidence
 
     try:
-        writer = store.Writer(folder / f"{os.getpid()}-failed{store.SUFFIX}", "", os.getpid(), {})
-        writer.write(store.encode(Evidence(framework="torch", failures=[f"could not start: {error!r}"])), {})
+        writer = store.Writer(Path(options.folder or "", f"{os.getpid()}-failed{store.SUFFIX}"), "", os.getpid(), {})
+        writer.write(store.encode(Evidence(**facts)), {})
     except Exception:
         return  # nowhere is left to say so, and training must go on
 

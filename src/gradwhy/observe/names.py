@@ -31,6 +31,12 @@ def assigned_name(site: Site | None) -> str | None:
     return match[1] if match else None
 
 
+def value_name(site: Site) -> str:
+    """The variable that an expression is assigned to, or else its text."""
+    whole_value = site.source[: site.column].rstrip().endswith("=") and not site.source[site.end_column :].strip()
+    return (assigned_name(site) if whole_value else None) or site.text
+
+
 def read_again(old: sites.Where, new: sites.Where) -> bool:
     """Whether the variable that one line assigned is read from a later line of the same function on."""
     for first, second in zip(reversed(old.stack), reversed(new.stack), strict=False):

@@ -150,7 +150,7 @@ class Recorder:
     def finish(self, ending: Literal["finished", "stopped", "raised"]) -> None:
         evidence = self.evidence
         evidence.ending = ending
-        if evidence.time or evidence.parameters or evidence.failures:
+        if evidence.time or evidence.parameters or evidence.failures or evidence.unsupported:
             self.write()
         self._done.set()
         with _writing:

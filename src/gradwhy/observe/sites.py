@@ -7,6 +7,7 @@ import linecache
 import os
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
@@ -235,6 +236,12 @@ def filling_site(name: str, function: CodeType | None = None) -> Site | None:
     return None
 
 
+def attribute_site(kind: type, attribute: str) -> Site | None:
+    """Where the constructor of a class of the user's assigns it."""
+    code = getattr(kind.__init__, "__code__", None)  # type: ignore[misc]
+    return filling_site(attribute, code) if isinstance(code, CodeType) and kind_of(code.co_filename) == USER else None
+
+
 @functools.lru_cache(maxsize=256)
 def _fillings(file: str) -> dict[str, list[ast.Assign | ast.Call]]:
     found: dict[str, list[ast.Assign | ast.Call]] = {}
@@ -256,3 +263,21 @@ def _last_name(node: ast.expr) -> str:
     while isinstance(node, ast.Subscript | ast.Attribute) and (isinstance(node, ast.Subscript) or _is_append(node)):
         node = node.value
     return getattr(node, "id", "") or getattr(node, "attr", "")
+
+
+def telling_positions(stacks: list[list[Position]]) -> list[Position | None]:
+    """A block's own line is the same for all its calls, so take the frame at which a call parts from the rest."""
+    chosen: list[Position | None] = [stack[-1] if stack else None for stack in stacks]
+    waiting = [(list(range(len(stacks))), 0)]
+    while waiting:
+        members, depth = waiting.pop()
+        groups: defaultdict[object, list[int]] = defaultdict(list)
+        for member in members:
+            if depth < len(stacks[member]):
+                code, offset = stacks[member][depth]
+                groups[id(code), offset].append(member)
+        for group in groups.values():
+            for member in group if len(groups) > 1 else ():
+                chosen[member] = stacks[member][depth]
+            waiting.append((group, depth + 1))
+    return chosen

@@ -111,7 +111,7 @@ def _passes(backwards: list[BackwardPart]) -> Table:
             norm = f"{sum(norms) / len(norms):.1e}" if norms else ""
             rows.append(Row(label, _place(site), [norm], "added" if fate == "used" else fate))
     lost = any("lost" in part.fate for part in backwards)
-    notes = ["a gradient that is lost was cleared before any step used it"] if lost else []
+    notes = ["a gradient that is lost was cleared or overwritten before any step used it"] if lost else []
     return Table(phrases.count(len(backwards), "backward pass", "es"), ["norm"], rows, notes)
 
 

@@ -1,23 +1,28 @@
 """The PyTorch observer."""
 
+from typing import Any
+
+from gradwhy.observe.common import first_update
 from gradwhy.observe.recorder import Recorder
 from gradwhy.observe.torch import existing, hooks
 from gradwhy.observe.torch.observer import Observer
+
+__all__ = ["Observer", "join", "new_explainer", "observe"]
 
 
 def observe(recorder: Recorder) -> Observer:
     """From the import of torch on, when nothing has been built yet."""
     observer = Observer(recorder)
     if recorder.options.explain:  # first, so that the observer has counted the steps when a backward gets to it
-        from gradwhy.observe.torch.explain import first_update
-        from gradwhy.observe.torch.explain.explainer import Explainer
-
-        explainer = Explainer(keep=())
-        explainer.start()
-        first_update.attach(observer, explainer)
-        observer.guard.patches.on_undo(explainer.stop)
+        first_update.attach(observer, new_explainer(keep=()))
     _attach(observer)
     return observer
+
+
+def new_explainer(keep: tuple[str, ...]) -> Any:
+    from gradwhy.observe.torch.explain.explainer import Explainer
+
+    return Explainer(keep)
 
 
 def join(observer: Observer) -> None:

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from gradwhy.evidence import Alias, Evidence, Site
 from gradwhy.observe import names, sites
+from gradwhy.observe.common import vocabulary
+from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import ops, probes
-from gradwhy.observe.torch.registry import Registry, Weight
+from gradwhy.observe.torch import probes
 from gradwhy.observe.weak import WeakIdMap
 
 PILE = 3  # a variable that is assigned in a loop holds two for a moment
@@ -110,7 +111,7 @@ class Aliases:
 
     def meet(self, op: str, first: Tensor, second: Tensor, writes: bool) -> None:
         """An op has these as its first two operands."""
-        if not (op in ops.BLENDS if writes else op in ops.COMPARISONS):
+        if not (op in vocabulary.BLENDS if writes else op in vocabulary.COMPARISONS):
             return
         (one, first_share), (other, second_share) = self._standing(first), self._standing(second)
         if one is None or one is not other or first.data_ptr() != second.data_ptr() or first.shape != second.shape:
@@ -151,7 +152,6 @@ class Aliases:
         return tensor is not None and probes.address(tensor) == share.address
 
     def count_piles(self) -> bool:
-        """Report lines whose aliases from many steps are all alive. Returns whether any alias has outlived a step."""
         piles: dict[tuple[Weight, tuple[int, int], int], dict[int, _Share]] = {}
         for alias, share in self.shares.items():
             if share.where.key not in self._working_lines and not _has_graph(alias):

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gradwhy.evidence import Attempt, Clipping, Evidence, Site
+from gradwhy.evidence import Attempt, Evidence, Site
 from gradwhy.observe import sites
+from gradwhy.observe.common.dataflow import Gap
+from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import private
-from gradwhy.observe.torch.dataflow import Gap
-from gradwhy.observe.torch.registry import Registry, Weight
 
 _DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
 
@@ -28,7 +28,6 @@ class Events:
     def __init__(self, evidence: Evidence, registry: Registry) -> None:
         self._evidence = evidence
         self._registry = registry
-        self._clippings: dict[tuple[int, int], Clipping] = {}
         self._disabler: tuple[Where, Any, str] | None = None
         self._thawing_lines: set[tuple[int, int]] = set()
         self._decorators: dict[int, Site | None] = {}
@@ -118,26 +117,6 @@ class Events:
         if self._disabler is not None and self._disabler[2] == "sample":
             return Gap("discrete", "sample", self.disabled_at())
         return Gap("disabled", "no_grad", self.disabled_at())
-
-    def clipped(self, tensors: list[Any]) -> None:
-        where, evidence = sites.here(), self._evidence
-        clipping = self._clippings.get(where.key)
-        if clipping is None:
-            clipping = self._clippings[where.key] = Clipping(where.site())
-            evidence.clippings.append(clipping)
-        idle, reason = True, "no-gradient" if tensors else "empty"
-        for tensor in tensors:
-            weight = self._registry.weights.get(tensor)
-            if weight is None:
-                idle = False
-            elif tensor.grad is not None:
-                idle = weight.reached_time <= weight.stepped_time and not weight.external
-                reason = "after-step" if weight.stepped_time == evidence.time else reason
-            if not idle:
-                break
-        clipping.idle.note(idle, evidence.time, evidence.steps)
-        if idle:
-            clipping.reason = reason  # type: ignore[assignment]
 
 
 def _sets_own_flag(module: nn.Module) -> bool:

@@ -1,7 +1,6 @@
 """Modules and optimizers that were built before watching began. Their lines are looked up, as none was seen to run."""
 
 import sys
-from types import CodeType
 
 import torch
 from torch import Tensor, nn
@@ -43,11 +42,9 @@ def _adopt_module(observer: Observer, module: nn.Module, site: Site | None) -> N
     if registry.modules.get(module) is not None:
         return
     registry.modules[module] = Where([], found=site)
-    constructor = getattr(type(module).__init__, "__code__", None)
 
     def line_of(attribute: str) -> Site | None:
-        own = isinstance(constructor, CodeType) and sites.kind_of(constructor.co_filename) == sites.USER
-        return (sites.filling_site(attribute, constructor) if own else None) or site
+        return sites.attribute_site(type(module), attribute) or site
 
     for name, tensor in private.own_parameters(module).items():
         if isinstance(tensor, Tensor) and tensor.is_leaf:

@@ -1,23 +1,17 @@
-"""Follow one backward node by node: where a gradient turns to zero, fades, cancels or stops being finite."""
+"""Measure what arrives at each node of one backward, and what it sends on."""
 
-import math
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from gradwhy.evidence import Blocker, Evidence, Site
+from gradwhy.observe.common.gradient_flow import Edge, GradientFlow
+from gradwhy.observe.common.registry import Registry
 from gradwhy.observe.torch import ops, private, probes
-from gradwhy.observe.torch.dataflow import Op
 from gradwhy.observe.torch.guard import Guard
-from gradwhy.observe.torch.lineage import Lineage, nodes_below
-from gradwhy.observe.torch.registry import Registry, Weight
+from gradwhy.observe.torch.lineage import TorchLineage, nodes_below
 
 MAX_NODES = 50_000
-CANCELLED = 1e-3  # of the largest part; rounding noise is far below it, and a real sum far above
-FAINT = 1e-4  # of the largest gradient in the same backward
-TINY = 1e-10
 _BIAS_INPUTS = {
     "AddmmBackward0": 0,
     "ConvolutionBackward0": 2,
@@ -26,22 +20,14 @@ _BIAS_INPUTS = {
     "NativeGroupNormBackward0": 2,
 }
 
-Edge = tuple[int, int]  # a node, and which of its inputs
 
-
-class BackwardTrace:
-    def __init__(self, roots: list[Tensor], lineage: Lineage, registry: Registry, guard: Guard) -> None:
+class BackwardTrace(GradientFlow):
+    def __init__(self, roots: list[Tensor], lineage: TorchLineage, registry: Registry, guard: Guard) -> None:
         nodes = nodes_below([root.grad_fn for root in roots])
         nodes = nodes if len(nodes) <= MAX_NODES else []
         index = {node: number for number, node in enumerate(nodes)}
-        self._lineage = lineage
-        self._registry = registry
-        self.names = [node.name().rpartition("::")[2] for node in nodes]
-        self.ops = [lineage.op_of_node(node) for node in nodes]
-        self._incoming: defaultdict[int, list[Edge]] = defaultdict(list)
-        self._leaves: dict[int, Weight] = {}
-        self._arrives: dict[int, float] = {}  # in the order in which the nodes ran
-        self._sends: dict[Edge, float] = {}
+        super().__init__(lineage, [lineage.op_of_node(node) for node in nodes])
+        self.names: list[str] = [node.name().rpartition("::")[2] for node in nodes]
         self._handles = []
         for number, node in enumerate(nodes):
             if hasattr(node, "variable"):
@@ -63,112 +49,12 @@ class BackwardTrace:
         for handle in self._handles:
             handle.remove()
 
-    def first_non_finite(self) -> int | None:
-        sends = (node for (node, _), size in self._sends.items() if not math.isfinite(size))
-        return next((node for node in sends if math.isfinite(self._arrives[node])), None)
-
-    def explain(self, evidence: Evidence, wanted: set[Weight] | None) -> None:
-        """`wanted` limits it to the inputs that the caller asked for: the other edges were never computed."""
-        sizes = {
-            node: max(self._sends.get(edge, 0.0) for edge in self._incoming[node])
-            for node, weight in self._leaves.items()
-            if self._incoming[node] and (wanted is None or weight in wanted)
-        }
-        killers = self._killers() if 0.0 in sizes.values() else {}
-        for node, size in sizes.items():
-            weight = self._leaves[node]
-            killer = self._killer_of(node, killers) if size == 0 else None
-            if not math.isfinite(size) or (size == 0 and killer is None):
-                continue
-            if killer is not None and self.names[killer[0]] == private.COMPILED_NODE:
-                continue  # all that can be seen is that it happens somewhere in there
-            if killer is not None and not self._sums(killer):
-                weight.block(self._zero_blocker(killer, weight), evidence.time)
-                weight.record.cancels.note(False, evidence.time, evidence.steps)
-                continue
-            if weight.gradient == 0 and size and weight.hooked_where is not None:
-                weight.block(Blocker("zero", "register_hook", weight.hooked_where.site(), arrives=size), evidence.time)
-                continue
-            parts = [
-                self._arrives[edge[0]] if self._sums(edge) else self._sends.get(edge, 0.0)
-                for edge in self._incoming[node]
-            ]
-            summed = weight.gradient is not None and weight.pending <= 1 and len(parts) > 1
-            total = min(size, weight.gradient or 0.0) if summed else size
-            cancels = total <= CANCELLED * max(parts)
-            weight.record.cancels.note(cancels, evidence.time, evidence.steps)
-            if not cancels and (weight.record.relative_gradient < FAINT or weight.record.gradient < TINY):
-                weight.block(self._shrinker(node), evidence.time)
-
     def _sums(self, edge: Edge) -> bool:
         name = self.names[edge[0]]
         return name.startswith(ops.SUMMING_NODES) or _BIAS_INPUTS.get(name) == edge[1] or edge[1] < 0
 
-    def _killers(self) -> dict[int, Edge | None]:
-        """For each node at which nothing arrives, the edge above it on which the gradient became zero."""
-        killers: dict[int, Edge | None] = {}
-        for node, size in self._arrives.items():
-            if size == 0:
-                killers[node] = self._killer_of(node, killers)
-        return killers
-
-    def _killer_of(self, node: int, killers: dict[int, Edge | None]) -> Edge | None:
-        edges = self._incoming[node]
-        if any(self._sends.get(edge) for edge in edges):
-            return node, -1  # gradients did come, and added up to zero
-        found = [edge if self._arrives.get(edge[0]) else killers.get(edge[0]) for edge in edges]
-        # The last op to run before the loss is the first to mend; but an op that never passes one is always a cause.
-        return max((edge for edge in found if edge), key=lambda edge: self._is_flat(edge[0]), default=None)
-
-    def _is_flat(self, node: int) -> bool:
-        op = self.ops[node]
-        return op is not None and op.name in ops.FLAT
-
-    def _zero_blocker(self, edge: Edge, weight: Weight) -> Blocker:
-        node = edge[0]
-        op = self.ops[node]
-        blocker = Blocker("zero", self.op_name(node), self.site(node), flat=self._is_flat(node))
-        blocker.arrives = self._arrives[node]
-        if op is not None and (op.name in ops.LAYERS or op.name in ops.PRODUCTS):
-            origin = self._zero_origin(op, self._lineage.bit(weight))
-            if origin is not None and origin.weight is not None:
-                blocker.zero_operand = origin.weight.record.id
-            elif origin is not None:  # such as a dead ReLU, whose output leaves the next layer nothing to weigh
-                blocker.op, blocker.site, blocker.arrives = origin.name, origin.site(), 0.0
-        return blocker
-
-    def _zero_origin(self, op: Op, bit: int) -> Op | None:
-        """Follow an all-zero operand back to where it came from."""
-        origin = None
-        parents = sorted(op.parents, key=lambda parent: bool(parent.joined & bit))
-        while zeros := [parent for parent in parents if self._is_zero(parent, op)]:
-            op = origin = zeros[0]
-            parents = [] if op.weight else list(op.parents)
-        return origin
-
-    def _is_zero(self, op: Op, user: Op) -> bool:
-        if op.weight is None:
-            return op.total == 0
-        is_bias = user.name in ops.LAYERS and op is user.parents[-1] and len(op.weight.record.shape) < 2
-        mark = op.weight.mark
-        return not (is_bias and len(user.parents) > 1) and mark is not None and not mark.values.any()
-
-    def _shrinker(self, node: int) -> Blocker:
-        """Along the strongest path from the loss, the line that loses the most orders of magnitude in all."""
-        losses: defaultdict[tuple[Site | None, str], float] = defaultdict(float)
-        bottom = top = 0.0
-        while self._incoming[node]:
-            edge = max(self._incoming[node], key=lambda edge: self._sends.get(edge, 0.0))
-            node, sent = edge[0], self._sends.get(edge, 0.0)
-            bottom, top = bottom or sent, self._arrives.get(node, 0.0)
-            if sent and top and self.ops[node] is not None and not self.names[node].startswith("Mean"):
-                losses[self.site(node), self.op_name(node)] += math.log(top / sent)
-        site, name = max(losses, key=losses.__getitem__, default=(None, ""))
-        return Blocker("shrunk", name, site, arrives=top, leaves=bottom)
-
-    def site(self, node: int) -> Site | None:
-        op = self.ops[node]
-        return op.site() if op else None
+    def _is_opaque(self, edge: Edge) -> bool:
+        return self.names[edge[0]] == private.COMPILED_NODE
 
     def op_name(self, node: int) -> str:
         op = self.ops[node]

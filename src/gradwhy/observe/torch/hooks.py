@@ -16,10 +16,10 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradwhy.observe import names, sites, tracebacks
+from gradwhy.observe.common.registry import Weight
 from gradwhy.observe.torch import mode, ops, private, probes
 from gradwhy.observe.torch.events import parameters_below, resembles_freeze
 from gradwhy.observe.torch.observer import Backward, Observer
-from gradwhy.observe.torch.registry import Weight
 from gradwhy.observe.torch.tracer import tensors_in
 
 # Classes with `param_groups`, `state`, `step` and `zero_grad` that are not torch's. Any other is seen as an update by
@@ -153,7 +153,7 @@ def _optimizers(observer: Observer) -> None:
         nn.Module,
         "named_parameters",
         optimizers.parameters_listed,
-        unless=lambda: observer.tracer.in_step or optimizers.settled,
+        unless=lambda: observer.stepping.active or optimizers.settled,
     )
     guard.patches.on_undo(register_optimizer_step_pre_hook(guard.hook(observer.stepping.before_step)).remove)
     guard.patches.on_undo(register_optimizer_step_post_hook(guard.hook(observer.stepping.after_step)).remove)
@@ -211,7 +211,7 @@ def _clipping(observer: Observer) -> None:
                     again = (tensor for tensor in given) if is_generator else iter(given)
                     args, kwargs = ((again, *args[1:]), kwargs) if args else ((), {**kwargs, "parameters": again})
                 if isinstance(given, Tensor | list | tuple):
-                    observer.guard.run(observer.events.clipped, [given] if isinstance(given, Tensor) else list(given))
+                    observer.guard.run(observer.clippings.note, [given] if isinstance(given, Tensor) else list(given))
                 return tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
@@ -239,9 +239,7 @@ def _modules(observer: Observer) -> None:
     def loading(*args: Any, **kwargs: Any) -> None:
         observer.aliases.handed_over(_argument(args, kwargs, 1, "state_dict"), "loaded")
         events.loading(args[0])
-        observer.bring_up_to_date()
-        if observer.chronicle is not None and not observer.stepping.active:
-            observer.chronicle.catch_up(now=True)  # the last step's values are about to be replaced
+        observer.before_loading()
 
     def restored(args: tuple[Any, ...], *_: object) -> None:
         """A copy, or one that was unpickled."""
@@ -377,7 +375,7 @@ def _grad_mode(observer: Observer) -> None:
     def entering_inference(context: torch.inference_mode) -> None:
         switching(context, not context.mode)
 
-    observer.guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=lambda: observer.tracer.in_step)
+    observer.guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=lambda: observer.stepping.active)
     observer.guard.wrap(torch.inference_mode, "__enter__", entering_inference)
 
 

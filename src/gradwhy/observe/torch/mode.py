@@ -32,7 +32,7 @@ class TraceMode(TorchFunctionMode):
         self._tracer = tracer
         self._on_failure = on_failure
         self._specs: dict[Any, ops.Spec] = {}
-        self.allowance = 0  # ops that may still be traced
+        self.allowance = 0
         self.traced = 0
         self.compiled_depth = 0
         self.on_error: Callable[[BaseException], None] = lambda error: None

@@ -1,4 +1,4 @@
-"""Find where a NaN or an infinity was born. That must happen at once: one step later, everything is NaN."""
+"""Notice a NaN or an infinity at once, and find its op in torch's graph even if the step was not traced."""
 
 import math
 from collections.abc import Hashable
@@ -7,38 +7,33 @@ from typing import Any
 from torch import Tensor
 
 from gradwhy.evidence import Evidence, Mark, Origin, Site
+from gradwhy.observe.common.dataflow import Op
+from gradwhy.observe.common.nonfinite import NonFinite, is_bad, traced_origin
+from gradwhy.observe.common.pulse import Pair
+from gradwhy.observe.common.registry import Weight
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import ops, private, probes
-from gradwhy.observe.torch.dataflow import Op
 from gradwhy.observe.torch.graph import BackwardTrace
 from gradwhy.observe.torch.lineage import leaves_below, nodes_below
-from gradwhy.observe.torch.pulse import Pair
-from gradwhy.observe.torch.registry import Weight
 
 MAX_SHAPES = 8
-_MASKS = ("masked_fill", "full", "full_like", "fill", "tensor", "where", "triu", "tril", "setitem")
 
 
-def _bad(value: float | None) -> bool:
-    return value is not None and not math.isfinite(value)
-
-
-class NonFinite:
+class TorchNonFinite(NonFinite):
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+        super().__init__(evidence)
         # The last traced graph of each backward. An untraced one of the same shape was made by the same lines.
         self._shapes: dict[Hashable, tuple[list[str], list[tuple[str, Where | None]]]] = {}
         self._canaries: dict[Hashable, Weight] = {}
-        self.ongoing = False
         self._found = False
 
     def before_backward(self, roots: list[Tensor], loss: Op | None, where: Where, looking: bool) -> None:
         self._found = False
-        if not any((root.is_cpu or looking) and _bad(probes.total(root)) for root in roots):
+        if not any((root.is_cpu or looking) and is_bad(probes.total(root)) for root in roots):
             return
         self._found = True
         if not self.ongoing:
-            origin = _traced_origin(loss) if loss is not None else None
+            origin = traced_origin(loss) if loss is not None else None
             self._set(origin or self._untraced_origin(roots, where))
 
     def after_backward(
@@ -48,11 +43,11 @@ class NonFinite:
         if trace is not None:
             self._remember(trace, reached, where)
         if looking:
-            broken = any(_bad(weight.gradient) for _, weight in reached)
+            broken = any(is_bad(weight.gradient) for _, weight in reached)
         else:  # NaN spreads towards the input, so one gradient from there tells for all
             canary = self._canaries.get(where.path)
             tensor = next((tensor for tensor, weight in reached if weight is canary and tensor.is_cpu), None)
-            broken = tensor is not None and tensor.grad is not None and _bad(probes.total(tensor.grad))
+            broken = tensor is not None and tensor.grad is not None and is_bad(probes.total(tensor.grad))
         onset = (broken or self._found) and not self.ongoing
         if onset and not self._found:
             node = trace.first_non_finite() if trace is not None else None
@@ -62,18 +57,6 @@ class NonFinite:
                 self._set(self._suspects(roots, where))
         self.ongoing = broken or self._found
         return onset
-
-    def after_step(self, pairs: list[Pair], site: Site | None) -> None:
-        if not self.ongoing and any(weight.record.non_finite and weight.step_moved for _, weight in pairs):
-            self._set(Origin("step", "", site, 0))
-            self.ongoing = True
-
-    def _set(self, origin: Origin) -> None:
-        if origin.phase == "unknown" and any(record.non_finite for record in self._evidence.parameters.values()):
-            if self._evidence.origin is not None:
-                return
-        origin.step = self._evidence.steps
-        self._evidence.origin = origin
 
     def _remember(self, trace: BackwardTrace, reached: list[Pair], where: Where) -> None:
         if len(self._shapes) == MAX_SHAPES:
@@ -117,7 +100,7 @@ class NonFinite:
             squares = node.name() == "PowBackward0" and site is not None and site.text.endswith(("2", "(2)"))
             if node.name() in ops.STEEP_NODES and site is not None and not squares:
                 gradients = [leaf.grad for leaf in leaves_below(node) if leaf.grad is not None]
-                if any(_bad(probes.total(gradient)) for gradient in gradients):
+                if any(is_bad(probes.total(gradient)) for gradient in gradients):
                     suspects[site] = name
         if not suspects:
             return Origin("unknown", "", where.site(), 0, exact=False)
@@ -128,20 +111,3 @@ class NonFinite:
 
 def _age(pair: Pair) -> int:
     return pair[1].record.id
-
-
-def _traced_origin(loss: Op) -> Origin | None:
-    """Follow the values that are not finite back to the first op that made one."""
-    chain = [loss]
-    while bad := [parent for parent in chain[-1].parents if _bad(parent.total)]:
-        chain.append(min(bad, key=lambda parent: (not math.isnan(parent.total or 0.0), parent.serial)))
-    first = chain[-1]
-    if first.where is None or (first.blind and not first.parents):
-        return None
-    if any(parent.weight is not None and parent.weight.record.non_finite for parent in first.parents):
-        return Origin("unknown", first.name, first.site(), 0, exact=False)
-    turned = next((op for op in reversed(chain) if math.isnan(op.total or 0.0)), None)
-    if first.name in _MASKS and turned is not None and turned is not first and (mask := first.site()):
-        # An infinite mask is meant; the fault is the op that could not take it.
-        return Origin("forward", turned.name, turned.site(), 0, related=[Mark(mask, "the infinity comes from here")])
-    return Origin("input" if first.bad_input else "forward", first.name, first.site(), 0)

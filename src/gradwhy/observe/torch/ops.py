@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from gradwhy.observe.common.vocabulary import names
 
 # Reading these tells nothing about values.
-METADATA = _names(
+METADATA = names(
     """shape size dim ndim ndimension numel nelement dtype device layout requires_grad grad_fn is_leaf is_cuda is_cpu
     is_meta is_mps is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride storage_offset
     data_ptr element_size untyped_storage storage names len hash repr format bool reduce_ex retain_grad
@@ -17,41 +14,17 @@ METADATA = _names(
     _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward"""
 )
 # These take only a shape or a dtype from their tensors.
-SHAPE_ONLY = _names(
+SHAPE_ONLY = names(
     """zeros_like ones_like empty_like full_like rand_like randn_like randint_like new_zeros new_ones new_empty
     new_full new"""
 )
-FIRST_ONLY = _names("type_as view_as expand_as reshape_as to")
-UNINITIALISED = _names("empty empty_like new_empty empty_strided new resize")
+FIRST_ONLY = names("type_as view_as expand_as reshape_as to")
+UNINITIALISED = names("empty empty_like new_empty empty_strided new resize")
 
-EXITS = _names("item tolist numpy array __float__ __int__ __index__ complex_number dlpack")
-CONSTRUCTORS = _names("tensor as_tensor asarray new_tensor scalar_tensor full")
-CUTS = _names("detach data deepcopy") | CONSTRUCTORS
-FLAT = _names("sign sgn round floor ceil trunc fix floor_divide floordiv")
-
-RANDOM = _names(
-    """rand randn rand_like randn_like normal uniform trunc_normal kaiming_uniform kaiming_normal xavier_uniform
-    xavier_normal orthogonal"""
-)
-# These leave nothing of the old value when they write in place.
-OVERWRITES = RANDOM | _names("copy fill zero constant set")
-RESCALES = _names("mul div add sub to float double half cuda cpu clone contiguous t T detach data requires_grad type")
-
-SUMS = _names("add sub")
-PRODUCTS = _names("mul div")
-ARITHMETIC = SUMS | PRODUCTS | _names("pow fill setitem")
-LINEAR = _names("sum mean neg stack cat squeeze unsqueeze view reshape flatten to float double half clone")
-UPDATES = SUMS | _names("addcdiv addcmul")
-COMPARISONS = _names(
-    "sub equal eq ne allclose isclose dist mse_loss l1_loss smooth_l1_loss cosine_similarity pairwise_distance"
-)
-BLENDS = _names("add lerp copy")
-# Their first argument is data, and the others are weights.
-LAYERS = _names(
-    """linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d matmul mm bmm mv addmm einsum
-    embedding lstm gru rnn_tanh rnn_relu lstm_cell gru_cell batch_norm layer_norm multi_head_attention_forward"""
-)
-VIEWS = _names(
+EXITS = names("item tolist numpy array __float__ __int__ __index__ complex_number dlpack")
+CONSTRUCTORS = names("tensor as_tensor asarray new_tensor scalar_tensor full")
+CUTS = names("detach data deepcopy") | CONSTRUCTORS
+VIEWS = names(
     """data detach numpy array view view_as reshape flatten ravel squeeze unsqueeze t T mT transpose permute getitem
     select narrow as_tensor asarray"""
 )
@@ -76,7 +49,7 @@ HAZARDS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "ReciprocalBackward0": lambda saved: ~saved["result"].isfinite(),
 }
 # Those whose derivative can be infinite where their value is finite.
-STEEP_NODES = _names("SqrtBackward0 AcosBackward0 AsinBackward0 PowBackward0 Atan2Backward0")
+STEEP_NODES = names("SqrtBackward0 AcosBackward0 AsinBackward0 PowBackward0 Atan2Backward0")
 
 _SYNONYMS = {
     "subtract": "sub",
@@ -91,7 +64,7 @@ _SYNONYMS = {
     "complex": "complex_number",
     "index": "__index__",
 }
-_OPERATORS = _names("add sub mul div truediv floordiv pow matmul mod and or xor")
+_OPERATORS = names("add sub mul div truediv floordiv pow matmul mod and or xor")
 
 
 class Spec:

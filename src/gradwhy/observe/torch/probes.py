@@ -1,4 +1,4 @@
-"""Measure tensors without changing them, their graph or any random state. None means that it cannot be measured."""
+"""The measurements of `common.probes.Probes`, and a few more, on torch's tensors."""
 
 import math
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
+from gradwhy.evidence import Parameter
+from gradwhy.observe import sites
+from gradwhy.observe.common.probes import BUCKETS, SAMPLE_SIZE, Fingerprint, sample_stride
 from gradwhy.observe.torch import private
-
-SAMPLE_SIZE = 1024
-BUCKETS = 1021  # a prime, so that rows of any width fall into different ones
+from gradwhy.store import DTYPES
+from gradwhy.tape import Copy
 
 _detach = Tensor.detach
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
@@ -23,10 +25,43 @@ _work = 0
 
 
 def take_work() -> int:
-    """Elements measured since the last call, with a fixed charge for each tensor. It is what a trace is billed."""
     global _work
     work, _work = _work, 0
     return work
+
+
+def describe(tensor: Tensor, record: Parameter) -> None:
+    if not nn.parameter.is_lazy(tensor):
+        record.shape, record.empty = tuple(tensor.shape), not count(tensor)
+    record.sharded = private.local_shard(tensor) is not tensor
+    record.dtype = _dtype(tensor)
+
+
+def _dtype(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def in_forward() -> bool:
+    return any(frame.f_code.co_name == private.CALL_FUNCTION for frame in sites.frames())
+
+
+def is_declared(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter)
+
+
+def count(tensor: Tensor) -> int:
+    return 0 if nn.parameter.is_lazy(tensor) else private.local_shard(tensor).numel()
+
+
+def size_in_bytes(tensor: Tensor) -> int:
+    return count(tensor) * tensor.element_size()
+
+
+def anchor(tensor: Tensor) -> object:
+    return tensor
+
+
+version = private.version
 
 
 def plain(tensor: Tensor) -> Tensor | None:
@@ -49,7 +84,6 @@ def plain(tensor: Tensor) -> Tensor | None:
 
 
 def largest(tensor: Tensor) -> float | None:
-    """The largest magnitude. A norm would underflow on tiny gradients and overflow in half precision."""
     values = plain(tensor)
     if values is None:
         return None
@@ -76,10 +110,7 @@ def _flat(values: Tensor) -> Tensor:
 
 
 def _sample(flat: Tensor) -> NDArray[Any]:
-    count = flat.numel()
-    stride = -(-count // SAMPLE_SIZE)
-    while math.gcd(stride, count) != 1:  # or it would meet the same few columns
-        stride += 1
+    stride = sample_stride(flat.numel())
     dtype = torch.float64 if flat.dtype is torch.float64 else torch.float32
     return (flat[::stride] if stride > 1 else flat).to("cpu", dtype, copy=True).numpy()
 
@@ -89,34 +120,13 @@ def sample(tensor: Tensor) -> NDArray[Any] | None:
     return None if values is None or tensor.layout is not torch.strided else _sample(_flat(values))
 
 
-class Fingerprint:
-    """Evenly spread elements say how far a tensor moved; a checksum of all its bits says whether it did."""
-
-    __slots__ = ("checksum", "values")
-
-    def __init__(self, flat: Tensor) -> None:
-        self.values = _sample(flat)
-        self.checksum = 0
-        if flat.numel() > SAMPLE_SIZE:
-            integers = _INTEGERS[flat.element_size()]
-            self.checksum = int(flat.contiguous().view(integers).sum(dtype=integers))
-
-    def same(self, other: "Fingerprint") -> bool:
-        return self.checksum == other.checksum and self.values.tobytes() == other.values.tobytes()
-
-    def move_from(self, old: "Fingerprint") -> float:
-        """The largest change among the sampled elements, relative to the largest of them."""
-        if self.values.shape != old.values.shape:
-            return 1.0
-        with np.errstate(all="ignore"):
-            change = np.abs(self.values - old.values)
-            move = float(np.fmax.reduce(change) / np.abs(self.values[np.isfinite(self.values)]).max(initial=1e-30))
-        return move if math.isfinite(move) else 1.0
-
-
 def fingerprint(tensor: Tensor) -> Fingerprint | None:
     values = plain(tensor)
-    return None if values is None else Fingerprint(_flat(values))
+    if values is None:
+        return None
+    flat, integers = _flat(values), _INTEGERS[values.element_size()]
+    checksum = int(flat.contiguous().view(integers).sum(dtype=integers)) if flat.numel() > SAMPLE_SIZE else 0
+    return Fingerprint(_sample(flat), checksum)
 
 
 def address(tensor: Tensor) -> int:
@@ -126,7 +136,6 @@ def address(tensor: Tensor) -> int:
 
 
 def norm(tensor: Tensor) -> float:
-    """The Euclidean norm: infinity if any element is not finite, and NaN if it cannot be measured."""
     values = plain(tensor.coalesce() if tensor.is_sparse else tensor)
     if values is None:
         return math.nan
@@ -144,7 +153,6 @@ def elements(tensor: Tensor) -> NDArray[Any] | None:
 
 
 def buckets(tensor: Tensor) -> NDArray[Any] | None:
-    """Sums of every 1,021st element. A change in a few scattered elements moves these by about as much."""
     values = plain(tensor)
     if values is None:
         return None
@@ -154,15 +162,15 @@ def buckets(tensor: Tensor) -> NDArray[Any] | None:
     return np.concatenate([np.asarray(sums), flat[rows.numel() :].cpu().double().numpy()])
 
 
-def bits(tensor: Tensor) -> NDArray[Any] | None:
-    """An exact copy on the CPU, in memory of numpy's own."""
-    if tensor.layout is not torch.strided or (plain(tensor) is None and tensor.numel()):
+def copy(tensor: Tensor) -> Copy | None:
+    tensor = private.local_shard(tensor)
+    if _dtype(tensor) not in DTYPES or tensor.layout is not torch.strided or (plain(tensor) is None and tensor.numel()):
         return None
     values = _detach(tensor)
     values = values.view(torch.int16) if values.dtype is torch.bfloat16 else values
-    copy = np.empty(values.shape, str(values.dtype).removeprefix("torch."))
-    torch.from_numpy(copy).copy_(values)
-    return copy
+    bits = np.empty(values.shape, _dtype(values))
+    torch.from_numpy(bits).copy_(values)
+    return Copy(_dtype(tensor), bits)
 
 
 def node_of(tensor: Tensor) -> Any:

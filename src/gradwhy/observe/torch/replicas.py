@@ -9,10 +9,10 @@ import torch
 
 from gradwhy.evidence import Evidence, Site
 from gradwhy.observe import sites
+from gradwhy.observe.common.registry import Registry
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import probes
-from gradwhy.observe.torch.lineage import Lineage
-from gradwhy.observe.torch.registry import Registry
+from gradwhy.observe.torch.lineage import TorchLineage
 
 MAX_DIGESTS = 16
 LONGEST_GAP = 128
@@ -20,7 +20,7 @@ _JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "MASTER_PORT")
 
 
 class Replicas:
-    def __init__(self, evidence: Evidence, registry: Registry, lineage: Lineage) -> None:
+    def __init__(self, evidence: Evidence, registry: Registry, lineage: TorchLineage) -> None:
         self._evidence = evidence
         self._registry = registry
         self._lineage = lineage
@@ -46,7 +46,7 @@ class Replicas:
         elif "Expected to have finished reduction" in str(error):
             for tensor, weight in self._registry.weights.items():
                 record = weight.record
-                record.missed_sync = (
+                record.demanded = (
                     record.replicated and tensor.requires_grad and weight.reached_time < self._evidence.time
                 )
 

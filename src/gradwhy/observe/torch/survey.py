@@ -1,109 +1,35 @@
-"""Walk the living modules: name each weight, and find those that a model uses without knowing them."""
+"""Where a torch module keeps its weights."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
 from torch import Tensor, nn
 
-from gradwhy.evidence import Evidence, Model, Standing
-from gradwhy.observe import names
-from gradwhy.observe.sites import Where
+from gradwhy.observe.common.survey import Place, Survey, plain_contents
 from gradwhy.observe.torch import private, probes
 from gradwhy.observe.torch.lineage import leaves_below
-from gradwhy.observe.torch.registry import Registry, Weight
-from gradwhy.observe.weak import WeakIdMap
 
 WRAPPERS = {"DistributedDataParallel", "DataParallel", "OptimizedModule", "FullyShardedDataParallel"}
-NAMING_TRIES = 3
 
 
-class _Place(NamedTuple):
-    model: int
-    path: str = ""
-    standing: Standing = "registered"
-    replicated: bool = False
-    placement: tuple[Where, int] | None = None
-    container: Where | None = None  # where the outermost module in a plain container was built
-
-    def below(self, name: str) -> "_Place":
-        return self._replace(path=f"{self.path}.{name}" if self.path and name else self.path or name)
+def contents(module: nn.Module) -> Iterator[tuple[str, object]]:
+    attributes = [pair for pair in list(vars(module).items()) if not private.is_bookkeeping(pair[0])]
+    return plain_contents(attributes, nn.Module, Tensor)
 
 
-class Survey:
-    def __init__(self, evidence: Evidence, registry: Registry) -> None:
-        self._evidence = evidence
-        self._registry = registry
-        self._roots: WeakIdMap[int] = WeakIdMap()
-        self._tries: dict[int, int] = {}
-        self._found: set[int] = set()
-        self._owners: WeakIdMap[list[Weight]] = WeakIdMap()
+class TorchSurvey(Survey):
+    def _children(self, module: nn.Module) -> dict[str, Any]:
+        return private.own_children(module)
 
-    def refresh(self) -> None:
-        registry = self._registry
-        registry.changed = False
-        modules = [module for module, _ in registry.modules.items()]
-        inner = {id(child) for module in modules for child in private.own_children(module).values()}
-        roots = [module for module in modules if id(module) not in inner]
-        root_ids = {id(root) for root in roots}
-        hidden = {id(item) for module in modules for _, item in contents(module) if id(item) in root_ids}
-        roots.sort(key=lambda root: id(root) in hidden)  # a module in a list is met through its holder first
+    def _contents(self, module: nn.Module) -> Iterator[tuple[str, object]]:
+        return contents(module)
 
-        self._found = set()
-        self._owners.clear()
-        models = {}
-        for root in roots:
-            if id(root) not in self._found:
-                number = self._roots.get(root) or registry.next_number()
-                where = registry.modules.get(root)
-                model = self._evidence.models.get(number) or Model(type(root).__name__, where.site() if where else None)
-                self._evidence.models[number] = model
-                if self._visit(root, _Place(number), root_ids):
-                    self._roots[root] = number
-                    models[id(root)] = number
-                else:
-                    del self._evidence.models[number]
+    def _is_evaluating(self, module: nn.Module) -> bool:
+        return not vars(module).get("training", True)
 
-        free = {}
-        for tensor, weight in registry.weights.items():
-            record = weight.record
-            record.retired = id(tensor) not in self._found and record.model is not None
-            if weight.listed and record.model is None and not record.path:
-                free[id(tensor)] = weight
-        self._name(models, free)
-        registry.changed = False
-
-    def note_modes(self) -> None:
-        for module, weights in self._owners.items():
-            evaluating = not vars(module).get("training", True)
-            for weight in weights:
-                if weight.record.reached:
-                    weight.record.evaluating = evaluating and (weight.record.evaluating or weight.record.reached == 1)
-
-    def _name(self, models: dict[int, int], free: dict[int, Weight]) -> None:
-        models = {key: number for key, number in models.items() if self._tries.get(number, 0) < NAMING_TRIES}
-        free = {key: weight for key, weight in free.items() if not weight.in_forward or weight.held}
-        if not (models or free):
-            return
-        found = names.find({*models, *free})
-        for key, number in models.items():
-            model = self._evidence.models[number]
-            model.name = found.get(key) or names.assigned_name(model.built) or model.name
-            self._tries[number] = NAMING_TRIES if key in found else self._tries.get(number, 0) + 1
-        for key, weight in free.items():
-            weight.record.path = found.get(key) or names.assigned_name(weight.record.built) or "tensor"
-
-    def _visit(self, module: nn.Module, place: _Place, roots: set[int]) -> int:
-        """Returns the number of weights found."""
-        if id(module) in self._found:
-            return 0
-        self._found.add(id(module))
-        registry = self._registry
-        place = self._placed(module, place)
+    def _visit_members(self, module: nn.Module, place: Place, roots: set[int]) -> int:
         if isinstance(module, nn.parallel.DistributedDataParallel):
             place = place._replace(replicated=True)
-        if place.path and (where := registry.modules.get(module)) and (site := where.site()):
-            self._evidence.models[place.model].modules[place.path] = site
-
         count = 0
         for name, tensor in private.own_parameters(module).items():
             if isinstance(tensor, Tensor) and tensor.is_leaf:
@@ -111,19 +37,13 @@ class Survey:
         for name, child in private.own_children(module).items():
             if child is not None:
                 count += self._visit(child, place.below("" if type(module).__name__ in WRAPPERS else name), roots)
-        buffers = private.own_buffers(module).values()
         if private.own_buffers(module).get("running_mean") is not None and module.training:
             self._evidence.models[place.model].running_statistics = True
-        for name, item in contents(module):
-            below = place.below(name)
-            if id(item) in roots and isinstance(item, nn.Module):
-                container = place.container or registry.modules.get(item)
-                count += self._visit(item, below._replace(standing="container", container=container), roots)
-            elif isinstance(item, Tensor) and not any(item is buffer for buffer in buffers):
-                count += self._visit_attribute(item, module, below)
         return count
 
-    def _visit_attribute(self, tensor: Tensor, module: nn.Module, place: _Place) -> int:
+    def _visit_attribute(self, tensor: object, module: nn.Module, place: Place) -> int:
+        if not isinstance(tensor, Tensor) or any(tensor is buffer for buffer in private.own_buffers(module).values()):
+            return 0
         registry = self._registry
         placement = registry.placements.get(tensor)
         if probes.node_of(tensor) is not None:
@@ -142,43 +62,3 @@ class Survey:
             registry.add(tensor, placement[0] if placement else drawn)
             return self._claim(tensor, module, place._replace(standing="random"))
         return 0
-
-    def _claim(self, tensor: Tensor, module: nn.Module, place: _Place) -> int:
-        registry = self._registry
-        if (sharded := registry.stand_ins.get(tensor)) is not None:
-            tensor = registry.weights.at(sharded.key)
-        weight = registry.add(tensor, registry.modules.get(module))
-        record = weight.record
-        if id(tensor) in self._found and (record.standing == "registered" or place.standing != "registered"):
-            return 0
-        self._found.add(id(tensor))
-        place = self._placed(tensor, place)
-        record.model, record.path, record.standing = place.model, place.path, place.standing
-        if weight.in_forward and not weight.held and not weight.rewrapped and place.standing == "registered":
-            record.standing = "temporary"
-        record.replicated = place.replicated
-        if place.placement and place.placement[1] < record.id:  # put straight into a module that was there already
-            record.placed = weight.where.site()
-        elif place.placement:
-            record.placed, record.order = place.placement[0].site(), place.placement[1]
-        registry.publish(tensor, weight)
-        if place.container:
-            record.built = place.container.site()
-        self._owners[module] = [*(self._owners.get(module) or []), weight]
-        return 1
-
-    def _placed(self, value: object, place: _Place) -> _Place:
-        placement = self._registry.placements.get(value)
-        newer = placement and (place.placement is None or placement[1] > place.placement[1])
-        return place._replace(placement=placement) if newer else place
-
-
-def contents(module: nn.Module) -> Iterator[tuple[str, object]]:
-    """The modules and tensors in a module's plain attributes, and in their lists and dicts, two deep."""
-    for attribute, value in list(vars(module).items()):
-        if not private.is_bookkeeping(attribute):
-            items = names.items(attribute, value)
-            deeper = [pair for name, item in items for pair in names.items(name, item)]
-            for name, item in [(attribute, value), *items, *deeper]:
-                if issubclass(type(item), nn.Module | Tensor):
-                    yield name, item

@@ -3,7 +3,7 @@
 import math
 import os
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,14 +11,18 @@ from torch import Tensor, nn
 
 from gradwhy.evidence import Attempt
 from gradwhy.observe import sites
+from gradwhy.observe.common import vocabulary
+from gradwhy.observe.common.dataflow import Gap, Op
+from gradwhy.observe.common.effects import Effects
+from gradwhy.observe.common.registry import Weight
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import ops, private, probes
 from gradwhy.observe.torch.aliases import Aliases
-from gradwhy.observe.torch.dataflow import Gap, Op
 from gradwhy.observe.torch.events import Events
-from gradwhy.observe.torch.lineage import Lineage
-from gradwhy.observe.torch.pulse import Pulse
-from gradwhy.observe.torch.registry import Registry, Weight
+from gradwhy.observe.torch.lineage import TorchLineage
+
+if TYPE_CHECKING:
+    from gradwhy.observe.torch.observer import Observer
 
 MAX_OPERANDS = 4096
 CONSTRUCTORS = ("__init__", "reset_parameters")
@@ -46,13 +50,18 @@ def tensors_in(values: Any, depth: int = 3) -> list[Tensor]:
 
 
 class Tracer:
-    def __init__(self, registry: Registry, lineage: Lineage, events: Events, pulse: Pulse, aliases: Aliases) -> None:
-        self._registry = registry
-        self._lineage = lineage
-        self._events = events
-        self._pulse = pulse
-        self._aliases = aliases
-        self.in_step = False
+    def __init__(self, observer: "Observer") -> None:
+        self._registry = observer.registry
+        self._lineage: TorchLineage = observer.lineage
+        self._events: Events = observer.events
+        self._pulse = observer.pulse
+        self._aliases: Aliases = observer.aliases
+        self._stepping = observer.stepping
+        self._effects = Effects(observer.lineage, observer.pulse)
+
+    @property
+    def in_step(self) -> bool:
+        return bool(self._stepping.active)
 
     def before(
         self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
@@ -96,7 +105,7 @@ class Tracer:
                 weight.hooked_where = sites.here()
         elif name in ops.EXITS and tensors:
             if (source := call.sources[0]) is not None:
-                self._lineage.exit(name, tensors[0], source, None)
+                self._lineage.exit(name, source, tensors[0].numel(), probes.total(tensors[0]))
             if isinstance(result, np.ndarray):
                 self._aliases.derive(tensors[0], result)
         elif call.target is not None:
@@ -114,7 +123,7 @@ class Tracer:
         parents = [source for source in call.sources if source is not None]
         written = call.target is not None
         past = parents[0] if written and parents and call.sources[0] else None
-        replaced = name in ops.OVERWRITES or call.spec.assigns
+        replaced = name in vocabulary.OVERWRITES or call.spec.assigns
         if past and replaced and not (output.requires_grad or past.is_gradient_of):
             parents = parents[1:]
         parents += lineage.outside_operands(name, call.args)
@@ -133,10 +142,10 @@ class Tracer:
             op.in_function = private.in_custom_function()
             if not op.graph:
                 op.cut(self._gap(name, output))
-            elif name in ops.FLAT:
+            elif name in vocabulary.FLAT:
                 op.cut(Gap("zero", name))
-            self._note_roles(call, op)
-            self._note_update(call, op, past)
+            self._effects.note_roles(op, call.sources)
+            self._effects.note_update(op, past, bool(past) and any(other.numel() > 1 for other in call.tensors[1:]))
         lineage.record(output, op, call.first_node, written)
         if not written and probes.is_trainable_leaf(output):
             lineage.new_leaf(output)
@@ -151,7 +160,7 @@ class Tracer:
     def _where(self, call: Call) -> Where:
         """An activation inside `nn.Sequential` is changed where it was built; no line of the user's calls it."""
         frame = call.caller
-        if frame is not None and call.spec.name not in ops.LAYERS and _in_torch_layer(frame):
+        if frame is not None and call.spec.name not in vocabulary.LAYERS and _in_torch_layer(frame):
             outer = frame.f_back
             while outer is not None and outer.f_code.co_name != "forward" and _in_torch_layer(outer):
                 outer = outer.f_back
@@ -161,48 +170,18 @@ class Tracer:
                     return built
         return sites.here()
 
-    def _note_roles(self, call: Call, op: Op) -> None:
-        """Tell data that asks for a gradient, such as a PINN's coordinates, from a weight."""
-        for source in call.sources:
-            if source is not None and source.weight is not None:
-                source.weight.record.read = True
-        name, data = call.spec.name, []
-        if name in ops.LAYERS:
-            op.layered, op.raw = True, 0
-            data = call.sources[:1] if name != "addmm" and len(call.sources) > 1 and call.sources[1] else []
-        elif name.endswith("_loss") and call.sources[0] and call.sources[0].layered:
-            data = call.sources[1:2]
-        for source in data:
-            if source is not None and source.raw and not source.layered:
-                for weight in self._lineage.weights_in(source.raw):
-                    weight.record.input_like = not weight.record.declared
-
-    def _note_update(self, call: Call, op: Op, past: Op | None) -> None:
-        """Follow gradients into hand-written updates."""
-        name = op.name
-        if past is not None and (owner := past.is_gradient_of) is not None:
-            op.is_gradient_of = owner
-            if op.total == 0:
-                self._pulse.clearing(op.where)
-            elif any(tensor.numel() > 1 for tensor in call.tensors[1:]):
-                owner.external = True
-        elif len(op.parents) == 1 and name in ops.RESCALES:
-            op.update_of = op.parents[0].update_of
-            op.is_gradient_of = op.parents[0].is_gradient_of if name in ("data", "detach") else None
-        if name in ops.UPDATES and op.gradient_of and not op.is_gradient_of:
-            for parent in op.parents:
-                mask = parent.reads if parent.weight is None else self._lineage.bit(parent.weight)
-                if not parent.gradient_of and mask.bit_count() == 1 and mask & op.gradient_of:
-                    op.update_of = next(self._lineage.weights_in(mask))
-                    op.update_of.record.copy_updated_at = op.site()
-
     def _note_drawn(self, call: Call, output: Tensor) -> None:
         drawn, name = self._registry.drawn, call.spec.name
-        if name in ops.RANDOM:
+        if name in vocabulary.RANDOM:
             where = sites.here()
             if where.stack and where.library is None and where.within(*CONSTRUCTORS) and probes.address(output):
                 drawn[output.untyped_storage()] = where
-        elif drawn and name in ops.RESCALES and call.tensors and all(map(probes.address, [output, call.tensors[0]])):
+        elif (
+            drawn
+            and name in vocabulary.RESCALES
+            and call.tensors
+            and all(map(probes.address, [output, call.tensors[0]]))
+        ):
             if all(other.numel() == 1 for other in call.tensors[1:]):
                 if (origin := drawn.get(call.tensors[0].untyped_storage())) is not None:
                     drawn[output.untyped_storage()] = origin
@@ -244,34 +223,18 @@ class Tracer:
         if call.spec.assigns and self._aliases.owner(call.tensors[-1]) is weight:
             return True  # the last third of `p.data -= x`
         if any(source.gradient_of for source in sources):
-            self._hand_update(weight, sources)
+            self._effects.hand_update(weight, sources, self.in_step)
         elif not self.in_step or call.spec.name.startswith("clamp"):  # in a hook on the step
             self._other_write(call, target, weight, sources)
         return True
 
-    def _hand_update(self, weight: Weight, sources: list[Op]) -> None:
-        weight.record.updated_at = sites.here().site()
-        op = next(source for source in sources if source.gradient_of)
-        while op.is_gradient_of is None and any(parent.gradient_of for parent in op.parents):
-            op = next(parent for parent in reversed(op.parents) if parent.gradient_of)
-        if op.is_gradient_of is weight and not self.in_step:
-            self._pulse.updated_by_hand(weight, empty=op.total == 0)
-
     def _other_write(self, call: Call, target: Tensor, weight: Weight, sources: list[Op]) -> None:
-        name, record, where = call.spec.name, weight.record, sites.here()
+        name, record = call.spec.name, weight.record
         if name in ("zero", "constant", "fill", "copy", "data", "mul") and probes.largest(target) == 0:
-            record.zeroed_at = where.site()
+            record.zeroed_at = sites.here().site()
         if name == "data" and not record.reached and target.dtype in (torch.float16, torch.bfloat16):
-            record.converted_at = where.site()
-        self._lineage.overwrite(weight, sources, where)
-        if not record.reached:
-            return
-        replaces = name in ops.OVERWRITES or name in ("data", "setitem")
-        record.written_at, record.write_op = where.site(), name
-        record.write_keeps_value = not replaces or _reads_now(sources, weight)
-        if replaces and record.write_keeps_value:
-            record.write_op = sources[0].name
-        weight.redrawn |= name in ops.RANDOM and target.shape == record.shape
+            record.converted_at = sites.here().site()
+        self._effects.other_write(name, weight, sources, whole=target.shape == record.shape)
 
     def gradients_returned(self, outputs: list[Tensor], inputs: list[Tensor], results: Any) -> None:
         """`autograd.grad` is an op too: without `create_graph` its results are constants."""
@@ -289,19 +252,6 @@ class Tracer:
                 if weight is not None:
                     weight.gradient_read = True
                 lineage.values[result] = op
-
-
-def _reads_now(sources: list[Op], weight: Weight) -> bool:
-    """Whether a value was computed from the weight as it is, and not from a copy of some steps ago."""
-    waiting, seen = list(sources), set()
-    while waiting:
-        op = waiting.pop()
-        if op.weight is weight:
-            return True
-        if op.time >= weight.reached_time and op.serial not in seen:
-            seen.add(op.serial)
-            waiting += op.parents
-    return False
 
 
 def _in_torch_layer(frame: FrameType) -> bool:

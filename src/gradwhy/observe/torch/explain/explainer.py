@@ -15,10 +15,12 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gradwhy.evidence import BackwardPart, Explanation, Site, TermPart
 from gradwhy.observe import sites
+from gradwhy.observe.common import tables
+from gradwhy.observe.common.tables import Piece
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import memory, mode, private, probes
-from gradwhy.observe.torch.explain import obstacles, replay, tables, terms, uses
-from gradwhy.observe.torch.explain.ledger import Ledger, Piece
+from gradwhy.observe.torch.explain import measures, obstacles, replay, terms, uses
+from gradwhy.observe.torch.explain.ledger import Ledger
 from gradwhy.observe.torch.explain.origins import Origins
 from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.lineage import nodes_below
@@ -153,7 +155,7 @@ class Explainer:
             with self._undisturbed(found.recomputes or any(map(replay.is_custom, nodes))):
                 current.totals = dict(self._named(current, replay.replay(seeds, opaque)))
                 names = (name for name in self.ledger.names if name in current.totals)  # in the model's order
-                current.squares = {name: tables.measure(current.totals[name], None).square for name in names}
+                current.squares = {name: measures.measure(current.totals[name], None).square for name in names}
                 current.part.norm = math.sqrt(sum(current.squares.values())) if not opaque else None
                 if first or self.ledger.keep:
                     parts = [
@@ -192,7 +194,7 @@ class Explainer:
             first, members = found[group[0]], [found[index] for index in group]
             sums: dict[str, tables.Sums] = {}
             for name, gradient in gradients(members):
-                sums[name] = tables.measure(gradient, current.totals.get(name))
+                sums[name] = measures.measure(gradient, current.totals.get(name))
                 if len(group) == 1 and self.ledger.keeps(name):
                     pieces[group[0]].append((name, gradient))
             for index in group if len(group) > 1 and self.ledger.keep else ():
@@ -229,7 +231,7 @@ class Explainer:
                     pieces[index] = gradient.clone() if known is None else known + gradient
                 remaining[name, index] -= 1
                 if not remaining[name, index] and (piece := pieces[index]) is not None:
-                    current.sums[name][index] = tables.measure(piece, current.totals.get(name))
+                    current.sums[name][index] = measures.measure(piece, current.totals.get(name))
                     pieces[index] = piece if self.ledger.keeps(name) else None
 
         current.handles = [

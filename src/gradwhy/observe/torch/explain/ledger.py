@@ -10,17 +10,13 @@ from torch import Tensor, nn
 from gradwhy.config import matches
 from gradwhy.evidence import BackwardPart, Explanation, Site
 from gradwhy.observe import names
+from gradwhy.observe.common.probes import Fingerprint
+from gradwhy.observe.common.tables import Piece
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import private, probes
 from gradwhy.observe.torch.survey import WRAPPERS, contents
 
 MAX_PASSES = 256
-
-
-class Piece(NamedTuple):
-    label: str
-    site: Site | None
-    gradient: Tensor | None  # None is zero
 
 
 class _Booked(NamedTuple):
@@ -43,11 +39,14 @@ class Ledger:
         self._booked: list[_Booked] = []
         self._path: Hashable = None
         self._versions: dict[str, tuple[Tensor | None, int]] = {}
-        self._value: probes.Fingerprint | None = None
+        self._value: Fingerprint | None = None
         self._witness = ""
 
     def keeps(self, name: str) -> bool:
         return name in self.blanks
+
+    def gradient_of(self, name: str, piece: Piece) -> Tensor:
+        return self.blanks[name].clone() if piece.gradient is None else piece.gradient
 
     def name_of(self, tensor: Tensor) -> str | None:
         return self._by_id.get(id(tensor))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gradwhy.observe import sites
+from gradwhy.observe.common import vocabulary
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import ops, private
 
@@ -35,7 +36,7 @@ class Origins:
         if 0 < first - self._next < 64:  # made by no op, as a custom Function's node is
             self._note(range(self._next, first), Origin("", sites.here(), None, 0))
         self._next = first
-        operands = args[:2] if spec.name in ops.SUMS else ()
+        operands = args[:2] if spec.name in vocabulary.SUMS else ()
         constant = next((size for value in operands if (size := _constant_size(value))), None)
         return spec.name, constant, sum(isinstance(value, Tensor) for value in operands)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradwhy.evidence import Site
 from gradwhy.observe import names, sites
+from gradwhy.observe.common.tables import describe_reduction
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import private
 from gradwhy.observe.torch.explain import replay
@@ -43,7 +44,9 @@ class _Branch(NamedTuple):
 
 def split(root: Tensor, gradient: Tensor, origins: Origins, where: Where) -> Iterator[Term]:
     """In source order."""
-    reduction = describe("sum", root.numel(), " by the gradient passed to backward") if root.numel() > 1 else ""
+    reduction = (
+        describe_reduction("sum", root.numel(), " by the gradient passed to backward") if root.numel() > 1 else ""
+    )
     waiting = [_Branch(private.edge_of(root), gradient, None, where, reduction)]
     while waiting:
         branch = waiting.pop()
@@ -161,8 +164,7 @@ def _own_label(node: Any, origins: Origins, user: Where) -> Label:
     if position in user.stack and position != stack[0]:
         position = stack[stack.index(position) - 1]
     site = sites.resolve(position)
-    whole_value = site.source[: site.column].rstrip().endswith("=") and not site.source[site.end_column :].strip()
-    return (names.assigned_name(site) if whole_value else None) or site.text, site
+    return names.value_name(site), site
 
 
 def _reduction(node: Any) -> str:
@@ -178,9 +180,4 @@ def _reduction(node: Any) -> str:
     while len(near) < 4 and len(children := _children(near[-1])) == 1:
         near += children
     of_a_weight = any(hasattr(other, "variable") and tuple(other.variable.shape) == shape for other in near)
-    return describe(kind, count) if count > 1 and not of_a_weight else ""  # a penalty has no batch
-
-
-def describe(kind: str, count: int, how: str = "") -> str:
-    effect = "leave its gradient about the same" if kind == "mean" else "make its gradient larger"
-    return f"the {kind} of {count:,} values{how}; more of them, as in a larger batch, {effect}"
+    return describe_reduction(kind, count) if count > 1 and not of_a_weight else ""  # a penalty has no batch

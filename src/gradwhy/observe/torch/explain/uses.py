@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from gradwhy.evidence import Site
 from gradwhy.observe import sites
-from gradwhy.observe.sites import Position
 from gradwhy.observe.torch import private
 from gradwhy.observe.torch.explain.origins import Origin, Origins
 from gradwhy.observe.torch.explain.replay import Edge
@@ -34,27 +33,9 @@ def find(nodes: list[Any], origins: Origins) -> dict[Any, list[Use]]:
             origin = origins.of(edge[0])
             calls.setdefault(id(origin or edge[0]), (origin, []))[1].append(edge)
         stacks = [origin.where.stack[::-1] if origin else [] for origin, _ in calls.values()]
-        places = [position and sites.resolve(position) for position in _telling_positions(stacks)]
+        places = [position and sites.resolve(position) for position in sites.telling_positions(stacks)]
         found[leaf] = [
             Use(site.text if site else "a use that was not traced", site, edges)
             for site, (_, edges) in zip(places, calls.values(), strict=True)
         ]
     return found
-
-
-def _telling_positions(stacks: list[list[Position]]) -> list[Position | None]:
-    """A block's own line is the same for all its calls, so take the frame at which a call parts from the rest."""
-    chosen: list[Position | None] = [stack[-1] if stack else None for stack in stacks]
-    waiting = [(list(range(len(stacks))), 0)]
-    while waiting:
-        members, depth = waiting.pop()
-        groups: defaultdict[object, list[int]] = defaultdict(list)
-        for member in members:
-            if depth < len(stacks[member]):
-                code, offset = stacks[member][depth]
-                groups[id(code), offset].append(member)
-        for group in groups.values():
-            for member in group if len(groups) > 1 else ():
-                chosen[member] = stacks[member][depth]
-            waiting.append((group, depth + 1))
-    return chosen

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gradwhy.evidence import BlockerKind, Site
+from gradwhy.observe.common.registry import Weight
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch.registry import Weight
 
 _serials = itertools.count()
 MEMORY = 4  # backward passes for which an op counts as a cause
@@ -36,6 +36,7 @@ class Op:
         "joined",  # weights that a gradient would reach from here
         "layered",  # it has been through a layer
         "name",
+        "node",  # its name in a stored graph, where that has no line of its own
         "numel",
         "parents",
         "raw",  # leaves that got here without passing a layer
@@ -64,7 +65,7 @@ class Op:
             self.blind |= parent.blind
             self.layered |= parent.layered
         self.graph = self.guessed = self.rewrap = self.weighted = self.in_function = self.bad_input = False
-        self.numel = 1
+        self.numel, self.node = 1, ""
         self.total: float | None = None
         self.gap: Gap | None = None
         self.weight: Weight | None = None

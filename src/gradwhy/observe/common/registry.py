@@ -4,13 +4,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable
 
-from torch import Tensor, nn
-
 from gradwhy.evidence import Blocker, Evidence, Parameter
 from gradwhy.observe import sites
+from gradwhy.observe.common.probes import Fingerprint, Probes, Tensor
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import private
-from gradwhy.observe.torch.probes import Fingerprint
 from gradwhy.observe.weak import WeakIdMap
 
 MAX_BLOCKERS = 6
@@ -40,6 +37,8 @@ class Weight:
         self.stepped_time = 0
         self.direct = False  # the last gradient was returned to the caller, not put in `.grad`
         self.external = False  # the user's code fills `.grad`
+        self.replaces = False  # a backward writes its gradient over the last one, instead of adding to it
+        self.overwritten = 0  # backward passes that were lost that way since the last update
         self.backward_path: Hashable = None
         self.pending = 0  # backward passes in `.grad` that no step has used
         self.lost = 0
@@ -75,8 +74,9 @@ class Weight:
 
 
 class Registry:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, probes: Probes) -> None:
         self._evidence = evidence
+        self.probes = probes
         self._dead: list[Weight] = []
         self._graves: defaultdict[Hashable, list[Parameter]] = defaultdict(list)
         self._numbers = itertools.count(1)
@@ -100,8 +100,8 @@ class Registry:
             record = Parameter(number, order=number)
             weight = self.weights[tensor] = Weight(record, where or sites.here())
             weight.key = id(tensor)
-            record.declared = isinstance(tensor, nn.Parameter)
-            weight.in_forward = any(frame.f_code.co_name == private.CALL_FUNCTION for frame in sites.frames())
+            record.declared = self.probes.is_declared(tensor)
+            weight.in_forward = self.probes.in_forward()
             if not tensor.requires_grad:
                 weight.frozen_where = weight.where
             self.changed = True
@@ -118,12 +118,8 @@ class Registry:
     def publish(self, tensor: Tensor, weight: Weight) -> None:
         """Put a weight into the evidence, or bring its entry up to date."""
         record = weight.record
-        if not nn.parameter.is_lazy(tensor):
-            record.shape = tuple(tensor.shape)
-        record.declared = isinstance(tensor, nn.Parameter)
-        record.sharded = private.local_shard(tensor) is not tensor
-        record.empty = not nn.parameter.is_lazy(tensor) and not private.local_shard(tensor).numel()
-        record.dtype = str(tensor.dtype).removeprefix("torch.")
+        self.probes.describe(tensor, record)
+        record.declared = self.probes.is_declared(tensor)
         record.trainable = tensor.requires_grad or weight.functional
         if not record.trainable and weight.frozen_where is not None:
             record.frozen_at = weight.frozen_where.site()
@@ -147,7 +143,7 @@ class Registry:
                 self.publish(tensor, weight)
                 self.changed = True
 
-    def add_module(self, module: nn.Module) -> None:
+    def add_module(self, module: object) -> None:
         self.modules[module] = outside_constructor(sites.here(), module)
 
     def place(self, value: object) -> None:

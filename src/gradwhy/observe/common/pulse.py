@@ -4,14 +4,12 @@ import math
 from collections.abc import Hashable
 
 import numpy as np
-from torch import Tensor
 
 from gradwhy.evidence import Evidence, Streak
 from gradwhy.observe import sites
+from gradwhy.observe.common.probes import Fingerprint, Probes, Tensor
+from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import private, probes
-from gradwhy.observe.torch.probes import Fingerprint
-from gradwhy.observe.torch.registry import Registry, Weight
 
 Pair = tuple[Tensor, Weight]
 HALF_PRECISION = ("float16", "bfloat16")
@@ -21,10 +19,12 @@ class Pulse:
     def __init__(self, evidence: Evidence, registry: Registry) -> None:
         self._evidence = evidence
         self._registry = registry
+        self._probes = registry.probes
         self.looking = False
         self.surprised = False  # a symptom has begun that a trace should explain
         self.newcomer = False  # a weight that was never measured got a gradient
         self.step_time = 0  # of any optimizer's last step
+        self.read_time = 0  # of the last backward whose gradients the user's code read
         self.clearing_all = False
         self.ending = False  # no forward pass follows the last step, so nothing has had the chance to undo it
         self.gradients: dict[Weight, Tensor] = {}  # of the backward in progress
@@ -52,11 +52,11 @@ class Pulse:
     def clearing(self, where: Where | None = None) -> None:
         self._cleared_by = where or sites.here()
 
-    def gradient_assigned(self, weight: Weight, value: object) -> None:
+    def gradient_assigned(self, weight: Weight, value: Tensor | None) -> None:
         if value is None:
             self.clearing()
-        elif isinstance(value, Tensor):
-            weight.external = bool(probes.largest(value)) if self.looking else weight.external
+        else:
+            weight.external = bool(self._probes.largest(value)) if self.looking else weight.external
             if not weight.external:
                 self.clearing()
 
@@ -78,7 +78,12 @@ class Pulse:
             known = [(weight, weight.mark) for _, weight in self._registry.taking_part() if weight.fed_since_mark]
         for weight, old in known if self.step_time < self._evidence.time else ():
             tensor = self._registry.weights.at(weight.key)
-            if old is not None and tensor is not None and (now := probes.fingerprint(tensor)) and not now.same(old):
+            if (
+                old is not None
+                and tensor is not None
+                and (now := self._probes.fingerprint(tensor))
+                and not now.same(old)
+            ):
                 return True
         return False
 
@@ -87,12 +92,12 @@ class Pulse:
         if self._canary is None or self.step_time == self._evidence.time:
             return False
         tensor = self._registry.weights.at(self._canary.key)
-        old, self._canary_value = self._canary_value, None if tensor is None else probes.fingerprint(tensor)
+        old, self._canary_value = self._canary_value, None if tensor is None else self._probes.fingerprint(tensor)
         return old is not None and self._canary_value is not None and not self._canary_value.same(old)
 
     def _compare(self, tensor: Tensor, weight: Weight, traced: bool) -> bool:
         record, old, stepped = weight.record, weight.mark, weight.after_step
-        now = weight.mark = probes.fingerprint(tensor)
+        now = weight.mark = self._probes.fingerprint(tensor)
         adjacent, fed = weight.mark_time == self._evidence.time - 1, weight.fed_since_mark
         weight.mark_time, weight.after_step, weight.fed_since_mark = self._evidence.time, None, False
         redrawn, weight.redrawn = weight.redrawn, False
@@ -137,7 +142,7 @@ class Pulse:
         if weight.born_non_finite:
             record.non_finite = bool(np.isnan(now.values).any())
         elif record.overflow.count or record.non_finite:
-            record.non_finite = not math.isfinite(probes.largest(tensor) or 0.0)
+            record.non_finite = not math.isfinite(self._probes.largest(tensor) or 0.0)
         else:
             record.non_finite = not np.isfinite(now.values).all()
 
@@ -157,10 +162,12 @@ class Pulse:
             if not (tensor.requires_grad and tensor.is_leaf):
                 continue
             gradient = tensor.grad
-            before[weight] = tensor, gradient, 0 if gradient is None else private.version(gradient)
+            before[weight] = tensor, gradient, 0 if gradient is None else self._probes.version(gradient)
             empty = gradient is None
+            if weight.replaces:
+                continue
             if self.looking and (weight.consumed or (weight.pending and weight.gradient)):
-                size = 0.0 if gradient is None else probes.largest(gradient)
+                size = 0.0 if gradient is None else self._probes.largest(gradient)
                 empty = size == 0
                 if weight.consumed and weight.carry is not False and size is not None:
                     weight.carry = not empty and (weight.carry or not weight.held or size >= 0.999 * weight.consumed)
@@ -179,9 +186,13 @@ class Pulse:
             if (before := self._before.pop(weight, None)) is not None:
                 tensor, old, version = before
                 gradient = tensor.grad
-                if gradient is not None and (gradient is not old or private.version(gradient) != version):
+                if gradient is not None and (gradient is not old or self._probes.version(gradient) != version):
                     reached.append((tensor, weight, gradient))
         return self.deliver(reached, direct=False)
+
+    def pass_over(self, weight: Weight) -> None:
+        """The backward in progress wrote to its gradient, and still did not reach it."""
+        self._before.pop(weight, None)
 
     def deliver(self, reached: list[tuple[Tensor, Weight, Tensor]], direct: bool) -> list[Pair]:
         time, path, site = self._evidence.time, self._path, self._evidence.last_backward
@@ -190,6 +201,8 @@ class Pulse:
             if not weight.listed:
                 self._registry.publish(tensor, weight)
                 self._registry.changed |= not weight.passing
+            if weight.replaces and weight.pending and not direct:
+                self._overwrite(weight)
             record.reached += 1
             record.backward, weight.reached_time, weight.direct = site, time, direct
             if not direct:
@@ -204,8 +217,27 @@ class Pulse:
             self.gradients.update((weight, gradient) for _, weight, gradient in reached)
         return [(tensor, weight) for tensor, weight, _ in reached]
 
+    def _overwrite(self, weight: Weight) -> None:
+        """A gradient that was read, or that came with the one for some step, as a GAN's does, has served its end."""
+        record, wasted = weight.record, max(self.step_time, self.read_time) < weight.reached_time
+        record.discarded += 1
+        weight.pending, weight.overwritten = 0, weight.overwritten + wasted
+        if wasted:
+            record.overwritten_from, record.overwritten_at = record.backward, self._evidence.last_backward
+
+    def _note_overwritten(self, weight: Weight) -> None:
+        if weight.replaces:
+            self.note(weight.record.overwritten, weight.overwritten > 0)
+            weight.record.batches_lost = weight.overwritten or weight.record.batches_lost
+
+    def gradient_read(self, weight: Weight) -> None:
+        weight.gradient_read, self.read_time = True, self._evidence.time
+        if weight.pending and not weight.held:  # for an update by hand
+            self._note_overwritten(weight)
+            weight.overwritten = 0
+
     def _measure(self, reached: list[tuple[Tensor, Weight, Tensor]]) -> None:
-        sizes = [(weight, probes.largest(gradient)) for _, weight, gradient in reached]
+        sizes = [(weight, self._probes.largest(gradient)) for _, weight, gradient in reached]
         peak = max((size for _, size in sizes if size is not None and math.isfinite(size)), default=0.0)
         for weight, size in sizes:
             weight.gradient, record = size, weight.record
@@ -221,14 +253,14 @@ class Pulse:
     def note_changes(self) -> None:
         """At the end, for what has been written since the last look."""
         for tensor, weight in self._registry.taking_part():
-            if not weight.record.changed and weight.mark is not None and (now := probes.fingerprint(tensor)):
+            if not weight.record.changed and weight.mark is not None and (now := self._probes.fingerprint(tensor)):
                 weight.record.changed = not now.same(weight.mark)
 
     def mark_newcomers(self) -> None:
         """Whether a weight takes part may only show in its first backward."""
         for tensor, weight in self._registry.taking_part():
             if weight.mark is None:
-                weight.mark, weight.mark_time = probes.fingerprint(tensor), self._evidence.time - 1
+                weight.mark, weight.mark_time = self._probes.fingerprint(tensor), self._evidence.time - 1
                 weight.born_non_finite = weight.mark is not None and bool(np.isinf(weight.mark.values).any())
 
     def after_backward(self) -> None:
@@ -267,7 +299,7 @@ class Pulse:
         for tensor, weight in pairs:
             unchanged = weight.mark_time == self._evidence.time - 1 and weight.after_step is None and not closure
             unchanged &= tensor.requires_grad  # other code may have written to a frozen one, as to an EMA copy
-            weight.before_step = weight.mark if unchanged else probes.fingerprint(tensor)
+            weight.before_step = weight.mark if unchanged else self._probes.fingerprint(tensor)
 
     def account_step(self, pairs: list[Pair], last_step: int) -> bool:
         """What gradients a step is about to use. Returns whether there were any."""
@@ -279,18 +311,20 @@ class Pulse:
                     self._look_at_step(tensor, weight, fresh)
                 fed = fresh or (weight.external and tensor.grad is not None)
                 any_fed |= fed
+                if fresh and weight.replaces:
+                    self._note_overwritten(weight)
                 if not fed or weight.record.dry.count:
                     self._watch(weight.record.dry, not fed)
                 else:
                     weight.record.dry.looks += 1
-            weight.pending = weight.lost = 0
+            weight.pending = weight.lost = weight.overwritten = 0
             weight.stepped_time = time
             weight.updates += 1
         return any_fed
 
     def _look_at_step(self, tensor: Tensor, weight: Weight, fresh: bool) -> None:
         record, gradient, time = weight.record, tensor.grad, self._evidence.time
-        size = 0.0 if gradient is None else probes.largest(gradient)
+        size = 0.0 if gradient is None else self._probes.largest(gradient)
         if not fresh and size and size != weight.step_gradient and weight.reached_time <= weight.stepped_time:
             weight.external = weight.external or not record.reached
         if weight.external and size is not None and math.isfinite(size):
@@ -309,10 +343,10 @@ class Pulse:
                 self._consume(weight, size)
 
     def settle_step(self, pairs: list[Pair], rates: list[float | None], custom: bool) -> None:
-        """What a step did to the values. Torch's own optimizers skip a `.grad` of None; a `custom` one may not."""
+        """What a step did to the values. Stock optimizers skip a `.grad` of None; a `custom` one may not."""
         for (tensor, weight), rate in zip(pairs, rates, strict=True):
             record, start = weight.record, weight.before_step or weight.mark
-            now = weight.after_step = probes.fingerprint(tensor)
+            now = weight.after_step = self._probes.fingerprint(tensor)
             weight.before_step, weight.step_moved = None, False
             if start is None or now is None:
                 continue
@@ -323,7 +357,7 @@ class Pulse:
             if size and math.isfinite(size):
                 if rate != 0 or changed:
                     weight.step_moved = changed
-                    self._fed(weight, _move(tensor, weight, start, now), changed)
+                    self._fed(weight, _move(self._probes, tensor, weight, start, now), changed)
                     self.note(record.coasting, False)
             elif changed and tensor.grad is None and not custom:
                 record.written += 1
@@ -332,7 +366,7 @@ class Pulse:
                 record.coasted_frozen += changed and not tensor.requires_grad
 
 
-def _move(tensor: Tensor, weight: Weight, start: Fingerprint, now: Fingerprint) -> float:
+def _move(probes: Probes, tensor: Tensor, weight: Weight, start: Fingerprint, now: Fingerprint) -> float:
     record, move = weight.record, now.move_from(start)
     if move > 1e-5 and record.dtype not in HALF_PRECISION:
         return move

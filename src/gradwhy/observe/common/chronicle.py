@@ -6,17 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from gradwhy import store
 from gradwhy.config import matches
+from gradwhy.observe.common.probes import SAMPLE_SIZE, Probes, Tensor
+from gradwhy.observe.common.pulse import Pair
+from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.recorder import Recorder
-from gradwhy.observe.torch import private, probes
-from gradwhy.observe.torch.pulse import Pair
-from gradwhy.observe.torch.registry import Registry, Weight
-from gradwhy.tape import COPY_OVERHEAD, Copy
+from gradwhy.tape import COPY_OVERHEAD
 
 EXACT_ELEMENTS = 2_000_000  # in all; the tensors that do not fit are measured on a sample
 
@@ -24,7 +21,8 @@ EXACT_ELEMENTS = 2_000_000  # in all; the tensors that do not fit are measured o
 class Meter:
     """Measures how far one weight moves."""
 
-    def __init__(self, tensor: Tensor, exact: bool) -> None:
+    def __init__(self, probes: Probes, tensor: Tensor, exact: bool) -> None:
+        self._probes = probes
         self.exact = exact
         gradient = None if exact or tensor.grad is None else probes.sample(tensor.grad)
         # A sample would miss the few rows of an embedding that move, so these are summed into buckets instead.
@@ -35,13 +33,12 @@ class Meter:
         self.opened_step = 0
 
     def read(self, tensor: Tensor) -> NDArray[Any] | None:
-        return (
-            probes.elements(tensor) if self.exact else probes.buckets(tensor) if self.sparse else probes.sample(tensor)
-        )
+        probes = self._probes
+        return (probes.elements if self.exact else probes.buckets if self.sparse else probes.sample)(tensor)
 
     def open(self, tensor: Tensor, step: int) -> None:
         self.before, self.opened_step = self.read(tensor), step
-        self.size_before = probes.norm(tensor)
+        self.size_before = self._probes.norm(tensor)
 
     def close(self, tensor: Tensor, rate: float | None) -> list[float]:
         now, before, self.before = self.read(tensor), self.before, None
@@ -59,13 +56,14 @@ class Meter:
             if not 1e-15 < distance < 1e15:  # squares underflow and overflow, and an infinity may have stood still
                 change = np.subtract(now, old, dtype=np.float64, where=now != old, out=np.zeros(now.shape))
                 distance = math.sqrt(np.square(change, out=change).sum())
-        scale = 1.0 if self.exact or self.sparse else math.sqrt(private.local_shard(tensor).numel() / now.size)
+        scale = 1.0 if self.exact or self.sparse else math.sqrt(self._probes.count(tensor) / now.size)
         return distance * scale if math.isfinite(distance) else math.inf
 
 
 @dataclass
 class Kept:
-    tensor: Tensor  # held on to, so that the last value can be had after the model has gone out of scope
+    tensor: Tensor
+    anchor: object  # held on to, so that the last value can be had after the model has gone out of scope
     step: int = -1  # of its last copy that no later look can improve on
 
 
@@ -75,6 +73,7 @@ class Chronicle:
         self._evidence = recorder.evidence
         self._options = recorder.options
         self._registry = registry
+        self._probes = registry.probes
         self._meters: dict[Weight, Meter] = {}
         self._kept: dict[Weight, Kept] = {}
         self._unmatched = list(self._options.keep)
@@ -85,13 +84,13 @@ class Chronicle:
 
     def _enrol(self) -> list[Pair]:
         """Take the starting values of the weights that have joined the training."""
-        pairs = self._registry.taking_part()
+        pairs, count = self._registry.taking_part(), self._probes.count
         self._meters = {weight: self._meters[weight] for _, weight in pairs if weight in self._meters}
-        new = [pair for pair in pairs if pair[1] not in self._meters and not torch.nn.parameter.is_lazy(pair[0])]
+        new = [pair for pair in pairs if pair[1] not in self._meters and count(pair[0])]
         room = EXACT_ELEMENTS - sum(meter.start.size for meter in self._meters.values() if meter.start is not None)
-        for tensor, weight in sorted(new, key=lambda pair: pair[0].numel()):
-            room -= tensor.numel()
-            self._meters[weight] = Meter(tensor, exact=room >= 0 or tensor.numel() <= probes.SAMPLE_SIZE)
+        for tensor, weight in sorted(new, key=lambda pair: count(pair[0])):
+            room -= count(tensor)
+            self._meters[weight] = Meter(self._probes, tensor, exact=room >= 0 or count(tensor) <= SAMPLE_SIZE)
             weight.record.estimated = not self._meters[weight].exact
         for weight in [weight for weight in self._kept if weight.record.retired]:
             self._copy(weight, self._kept.pop(weight), final=True)
@@ -104,7 +103,7 @@ class Chronicle:
         self._unmatched = [glob for glob in self._unmatched if not any(matches(name, glob) for name in names.values())]
         chosen = [pair for pair in pairs if any(matches(names[pair[1]], glob) for glob in self._options.keep)]
         everything = [tensor for tensor, _ in chosen] + [kept.tensor for kept in self._kept.values()]
-        size = sum(tensor.numel() * tensor.element_size() + COPY_OVERHEAD for tensor in everything)
+        size = sum(self._probes.size_in_bytes(tensor) + COPY_OVERHEAD for tensor in everything)
         budget, on_disk = self._options.budget, self._options.save is not None
         if chosen and size * (1 if on_disk else 2) > budget:
             outcome = "each goes straight to disk" if on_disk else "none is kept; raise the budget, or pass `save`"
@@ -114,7 +113,7 @@ class Chronicle:
             )
             chosen = chosen if on_disk else []
         for tensor, weight in chosen:
-            kept = self._kept[weight] = Kept(tensor)
+            kept = self._kept[weight] = Kept(tensor, self._probes.anchor(tensor))
             self._copy(weight, kept, final=True)
 
     def _say_unmatched(self) -> None:
@@ -126,10 +125,8 @@ class Chronicle:
 
     def _copy(self, weight: Weight, kept: Kept, final: bool) -> None:
         step = self._evidence.steps
-        tensor = private.local_shard(kept.tensor)
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        if dtype in store.DTYPES and (bits := probes.bits(tensor)) is not None:
-            self._recorder.add_copy(weight.record.id, step, Copy(dtype, bits))
+        if (copy := self._probes.copy(kept.tensor)) is not None:
+            self._recorder.add_copy(weight.record.id, step, copy)
         else:
             self._recorder.announce(f"{self._evidence.name_of(weight.record)} is a kind of tensor that cannot be kept")
         kept.step = step if final else kept.step
@@ -150,7 +147,7 @@ class Chronicle:
                     meter.open(tensor, -2)
             elif not (weight.held and weight.stepped_time):
                 meter.open(tensor, self._evidence.steps)
-                meter.gradient = probes.norm(gradients[weight]) if weight in gradients else 0.0
+                meter.gradient = self._probes.norm(gradients[weight]) if weight in gradients else 0.0
         self._step_opened |= in_closure
         self._say_unmatched()
 
@@ -167,14 +164,14 @@ class Chronicle:
         for tensor, weight in pairs:
             if (meter := self._meters.get(weight)) is not None:
                 meter.open(tensor, -2)
-                meter.gradient = 0.0 if tensor.grad is None else probes.norm(tensor.grad)
+                meter.gradient = 0.0 if tensor.grad is None else self._probes.norm(tensor.grad)
 
     def after_step(self, pairs: list[Pair], rates: list[float | None], looked: bool, closure: bool) -> None:
         self._step_opened = False
         if looked:
             for tensor, weight in pairs if closure else ():
                 if (meter := self._meters.get(weight)) is not None:
-                    meter.gradient = 0.0 if tensor.grad is None else probes.norm(tensor.grad)
+                    meter.gradient = 0.0 if tensor.grad is None else self._probes.norm(tensor.grad)
             self._record(pairs, rates)
         if self._kept and self._recorder.tape.wants(self._evidence.steps):
             for _, weight in pairs:
@@ -208,4 +205,4 @@ class Chronicle:
     def resume(self) -> None:
         for weight, step in self._paused.items():
             if (tensor := self._registry.weights.at(weight.key)) is not None:
-                self._kept[weight] = Kept(tensor, step)
+                self._kept[weight] = Kept(tensor, self._probes.anchor(tensor), step)

@@ -1,27 +1,23 @@
-"""Boil gradients down to the figures of an explanation, one tensor at a time."""
+"""Put the figures of an explanation together, from those of one tensor at a time."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
-
-import torch
-from torch import Tensor
+from typing import NamedTuple
 
 from gradwhy.evidence import Part, SharedUse, Site, TermPart
-from gradwhy.observe.torch import private, probes
+from gradwhy.observe.common.probes import Tensor
 
 MAX_MODULES = 8
 LONG_LOOP = 4  # more parts than this from one line are folded into one row
 CANCELLED = 0.01  # of the parts' norms
 
 
-def dot(first: Tensor, second: Tensor) -> float:
-    values = [probes.plain(tensor.to_dense()) for tensor in (first, second)]
-    if values[0] is None or values[1] is None or values[0].shape != values[1].shape:
-        return math.nan
-    dtype = torch.promote_types(values[0].dtype, torch.float32)
-    return torch.dot(values[0].reshape(-1).to(dtype), values[1].reshape(-1).to(dtype)).item()
+class Piece(NamedTuple):
+    label: str
+    site: Site | None
+    gradient: Tensor | None  # None is zero
 
 
 @dataclass
@@ -38,11 +34,6 @@ class Sums:
         norm, known = math.sqrt(self.square), 0 < total_square < math.inf and math.isfinite(self.along)
         cosine = self.along / norm / math.sqrt(total_square) if known and norm else None
         return Part(name, norm, self.along / total_square if known else None, cosine and max(min(cosine, 1), -1))
-
-
-def measure(gradient: Tensor, total: Tensor | None) -> Sums:
-    norm = probes.norm(private.local_shard(gradient))
-    return Sums(norm * norm, math.nan if total is None else dot(gradient, total))
 
 
 def modules_of(names: list[str]) -> dict[str, str]:
@@ -97,3 +88,8 @@ def shared_use(
         if math.sqrt(squares.get(name, math.nan)) < CANCELLED * sum(math.sqrt(part.square) for part in parts):
             shared.cancelling.append(name)
     return shared
+
+
+def describe_reduction(kind: str, count: int, how: str = "") -> str:
+    effect = "leave its gradient about the same" if kind == "mean" else "make its gradient larger"
+    return f"the {kind} of {count:,} values{how}; more of them, as in a larger batch, {effect}"

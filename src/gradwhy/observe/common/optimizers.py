@@ -3,19 +3,17 @@
 from collections.abc import Hashable
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from gradwhy.evidence import Evidence, Group, Optimizer, Site
 from gradwhy.observe import names, sites
+from gradwhy.observe.common.probes import Fingerprint
+from gradwhy.observe.common.pulse import Pair
+from gradwhy.observe.common.registry import MAX_DEAD_PER_LINE, Registry, outside_constructor
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import probes
-from gradwhy.observe.torch.probes import Fingerprint
-from gradwhy.observe.torch.pulse import Pair
-from gradwhy.observe.torch.registry import MAX_DEAD_PER_LINE, Registry, outside_constructor
 from gradwhy.observe.weak import WeakIdMap
 
 NEGLIGIBLE_RATE = 5e-7  # of the peak
+
+AnyOptimizer = Any  # with `param_groups` and `state`, as torch's have
 
 
 class Stepper:
@@ -63,20 +61,21 @@ class Optimizers:
         called_back = built.library is not None and inner > 0 and self._listing.path[inner:] == built.path
         return sites.resolve(self._listing.stack[inner - 1]) if called_back else None
 
-    def adopt(self, optimizer: torch.optim.Optimizer, where: Where) -> None:
+    def adopt(self, optimizer: AnyOptimizer, where: Where) -> None:
         if self._steppers.get(optimizer) is None:
             record = self.stepper(optimizer, where).record
-            record.adopted, record.order = True, 0
+            record.adopted = True
+            record.order = record.order if self._evidence.steps else 0  # else it was built while watching paused
 
     def begins_update(self, stepper: Stepper) -> bool:
         """Optimizers that take turns, as a GAN's do, share one update."""
         return stepper in self._in_update or not self._in_update or stepper.record.order > self._update_order
 
-    def stepper(self, optimizer: torch.optim.Optimizer, where: Where | None = None) -> Stepper:
+    def stepper(self, optimizer: AnyOptimizer, where: Where | None = None) -> Stepper:
         stepper = self._steppers.get(optimizer)
         if stepper is None:
             where = where or outside_constructor(sites.here(), optimizer)
-            record = Optimizer(type(optimizer).__name__, built=where.site(), order=self._registry.next_number())
+            record = Optimizer(_kind(optimizer), built=where.site(), order=self._registry.next_number())
             record.listed_at = self._listing_for(where)
             record.name = names.assigned_name(record.built) or record.name
             stepper = self._steppers[optimizer] = Stepper(record, where)
@@ -84,7 +83,7 @@ class Optimizers:
             self.refresh(optimizer, stepper)
         return stepper
 
-    def refresh(self, optimizer: torch.optim.Optimizer, stepper: Stepper) -> None:
+    def refresh(self, optimizer: AnyOptimizer, stepper: Stepper) -> None:
         groups = optimizer.param_groups
         members = [[id(tensor) for tensor in group["params"]] for group in groups]
         if members == stepper.members:
@@ -103,7 +102,7 @@ class Optimizers:
                 record.parameters.append(weight.record.id)
         self._registry.changed = True
 
-    def pairs(self, optimizer: torch.optim.Optimizer, stepper: Stepper) -> list[Pair]:
+    def pairs(self, optimizer: AnyOptimizer, stepper: Stepper) -> list[Pair]:
         find = self._registry.weights.get
         pairs = [(tensor, find(tensor)) for group in optimizer.param_groups for tensor in group["params"]]
         if not all(weight is not None and weight.held for _, weight in pairs):
@@ -112,7 +111,7 @@ class Optimizers:
             return [(tensor, self._registry.add(tensor)) for tensor, _ in pairs]
         return pairs  # type: ignore[return-value]
 
-    def first_step(self, optimizer: torch.optim.Optimizer, stepper: Stepper) -> Stepper:
+    def first_step(self, optimizer: AnyOptimizer, stepper: Stepper) -> Stepper:
         """Only now are its groups complete, and any saved state loaded."""
         stepper.stepped = self._registry.next_number()
         record = stepper.record
@@ -122,7 +121,7 @@ class Optimizers:
             old = earlier[-1]
             self._forget(record)
             self._steppers[optimizer] = old
-            value = _first_value(optimizer)
+            value = self._first_value(optimizer)
             kept = old.last_value is not None and value is not None and value.same(old.last_value)
             old.record.rebuilds += kept and old.record.stateful and not _has_state(optimizer)
             old.rebuilt = True
@@ -137,8 +136,7 @@ class Optimizers:
     def _forget(self, record: Optimizer) -> None:
         self._evidence.optimizers = [other for other in self._evidence.optimizers if other is not record]
 
-    def count_step(self, optimizer: torch.optim.Optimizer, stepper: Stepper, looking: bool) -> list[float | None]:
-        """Returns each parameter's rate."""
+    def count_step(self, stepper: Stepper, looking: bool) -> None:
         evidence, record = self._evidence, stepper.record
         if self.begins_update(stepper):
             evidence.steps += 1
@@ -150,14 +148,17 @@ class Optimizers:
         record.time, record.fed_by = evidence.time, evidence.last_backward
         if looking or record.step_site is None:
             record.step_site = sites.here().site()
+
+    def note_rates(self, optimizer: AnyOptimizer, stepper: Stepper, looking: bool) -> list[float | None]:
+        """Returns each parameter's."""
         rates: list[float | None] = []
-        for group, kept in zip(optimizer.param_groups, record.groups, strict=False):
+        for group, kept in zip(optimizer.param_groups, stepper.record.groups, strict=False):
             self._note_rate(group.get("lr"), kept, stepper, looking)
             rates += [kept.rate] * len(group["params"]) if looking else []
         return rates
 
     def _note_rate(self, value: Any, group: Group, stepper: Stepper, looking: bool) -> None:
-        if value is None or (isinstance(value, Tensor) and not (value.is_cpu or looking)):
+        if value is None or not (looking or getattr(value, "is_cpu", True)):
             return
         rate = group.rate = abs(float(value))
         if group.first_rate is None:
@@ -168,14 +169,19 @@ class Optimizers:
             # Writing to a dict is no event that can be hooked, but a script seldom has two such lines.
             stepper.rate_searched = True
             lines = sites.item_assignments("lr")
-            stepper.record.rate_site = lines[-1] if lines else None
+            stepper.record.rate_site = stepper.record.rate_site or (lines[-1] if lines else None)
 
-    def after_step(self, optimizer: torch.optim.Optimizer, stepper: Stepper) -> None:
+    def after_step(self, optimizer: AnyOptimizer, stepper: Stepper) -> None:
         if stepper.record.steps == 1:
             states = optimizer.state.values()
             stepper.record.stateful = any(value is not None for state in states for value in _values(state))
         if stepper.rebuilt:
-            stepper.last_value = _first_value(optimizer)
+            stepper.last_value = self._first_value(optimizer)
+
+    def _first_value(self, optimizer: AnyOptimizer) -> Fingerprint | None:
+        probes = self._registry.probes
+        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.requires_grad]
+        return probes.fingerprint(min(tensors, key=probes.count)) if tensors else None
 
     def update_is_whole(self) -> bool:
         """Whether every optimizer that takes part in an update has had its turn."""
@@ -192,7 +198,7 @@ class Optimizers:
         record.scaler_site = record.scaler_site or sites.here().site()
 
     def scheduler_built(self, scheduler: object, optimizer: object) -> None:
-        if isinstance(optimizer, torch.optim.Optimizer) and (stepper := self._steppers.get(optimizer)):
+        if stepper := self._steppers.get(optimizer):
             stepper.record.rate_site = outside_constructor(sites.here(), scheduler).site()
             stepper.record.scheduled = True
 
@@ -201,11 +207,10 @@ def _values(state: object) -> list[object]:
     return list(state.values()) if isinstance(state, dict) else [state]
 
 
-def _has_state(optimizer: torch.optim.Optimizer) -> bool:
+def _has_state(optimizer: AnyOptimizer) -> bool:
     """Adagrad fills its state when it is built, with a step count of 0."""
     return any(bool(state) and bool(state.get("step", True)) for state in optimizer.state.values())
 
 
-def _first_value(optimizer: torch.optim.Optimizer) -> Fingerprint | None:
-    tensors = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.requires_grad]
-    return probes.fingerprint(min(tensors, key=Tensor.numel)) if tensors else None
+def _kind(optimizer: AnyOptimizer) -> str:
+    return type(getattr(optimizer, "algorithm", optimizer)).__name__

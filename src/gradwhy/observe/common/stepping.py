@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-import torch
-
 from gradwhy.observe import schedule, sites
-from gradwhy.observe.torch.optimizers import Stepper
-from gradwhy.observe.torch.pulse import Pair
+from gradwhy.observe.common.optimizers import AnyOptimizer, Stepper
+from gradwhy.observe.common.pulse import Pair
 
 if TYPE_CHECKING:
-    from gradwhy.observe.torch.observer import Observer
+    from gradwhy.observe.common.clock import Clock
 
 
 @dataclass
@@ -29,7 +27,8 @@ class Step:
 
 
 class Stepping:
-    def __init__(self, clock: "Observer") -> None:
+    def __init__(self, clock: "Clock", rates_come_late: bool) -> None:
+        self._rates_come_late = rates_come_late  # the step itself asks the scheduler
         self._clock = clock
         self._evidence = clock.evidence
         self._pulse = clock.pulse
@@ -40,9 +39,8 @@ class Stepping:
         if self.active:
             stack = {id(frame) for frame in sites.frames()}
             self.active = [step for step in self.active if id(step.frame) in stack]
-            self._clock.tracer.in_step = bool(self.active)
 
-    def before_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def before_step(self, optimizer: AnyOptimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.drop_dead()
         stepper = self._optimizers.stepper(optimizer)
         if self._pulse.looking or not stepper.stepped:
@@ -55,7 +53,6 @@ class Stepping:
         step = Step(stepper, next(sites.frames()), pairs, closure, not (closure or own_code), not self.active)
         step.repeated = any(other.stepper is stepper for other in self.active)
         self.active.append(step)
-        self._clock.tracer.in_step = True
         self._clock.place_mode()
         if step.outermost:
             if self._clock.backward is not None:
@@ -90,7 +87,7 @@ class Stepping:
             stepper.looked_at = record.steps
             self._clock.refresh_survey()
 
-    def _count_step(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
+    def _count_step(self, optimizer: AnyOptimizer, step: Step) -> None:
         """With a closure, this comes after the step: its gradients do not exist before."""
         if step.repeated:
             return
@@ -102,7 +99,9 @@ class Stepping:
             self._note_unfed(step, fed, no_backward=evidence.backwards == last_backwards, consumed=consumed)
             self._clock.blame.stepped([weight for _, weight in step.pairs])
         step.stepper.backwards = evidence.backwards
-        step.rates = self._optimizers.count_step(optimizer, step.stepper, pulse.looking)
+        self._optimizers.count_step(step.stepper, pulse.looking)
+        if not self._rates_come_late:
+            step.rates = self._optimizers.note_rates(optimizer, step.stepper, pulse.looking)
         pulse.step_time = self._clock.update_time = evidence.time
 
     def _note_unfed(self, step: Step, fed: bool, no_backward: bool, consumed: bool) -> None:
@@ -119,13 +118,14 @@ class Stepping:
         if unfed or not empty or self._clock.tracing:
             self._pulse.note(record.unfed, unfed)
 
-    def after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+    def after_step(self, optimizer: AnyOptimizer, *_: object) -> None:
         if not self.active:
             return
         step, pulse = self.active.pop(), self._pulse
-        self._clock.tracer.in_step = bool(self.active)
         if step.closure:
             self._count_step(optimizer, step)
+        if self._rates_come_late:
+            step.rates = self._optimizers.note_rates(optimizer, step.stepper, pulse.looking)
         if step.outermost:
             self._optimizers.after_step(optimizer, step.stepper)
             if pulse.looking:
@@ -143,7 +143,7 @@ class Stepping:
 
     def before_scaled_step(self, scaler: Any, optimizer: Any = None, *_: object, **kwargs: object) -> Any:
         optimizer = optimizer or kwargs.get("optimizer")
-        if not (scaler.is_enabled() and isinstance(optimizer, torch.optim.Optimizer)):
+        if not (scaler.is_enabled() and hasattr(optimizer, "param_groups")):
             return None
         stepper = self._optimizers.stepper(optimizer)
         self._optimizers.note_scaler(stepper, scaler)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from gradwhy.evidence import Blocker, Evidence, InertTerm, Mark, Site
 from gradwhy.observe import sites
-from gradwhy.observe.torch import ops
-from gradwhy.observe.torch.dataflow import Op, ancestry
-from gradwhy.observe.torch.lineage import Lineage
-from gradwhy.observe.torch.registry import Weight
+from gradwhy.observe.common import vocabulary
+from gradwhy.observe.common.dataflow import Op, ancestry
+from gradwhy.observe.common.lineage import Lineage
+from gradwhy.observe.common.registry import Weight
 
 MAX_INERT_TERMS = 32
 
@@ -57,7 +57,7 @@ def blocker_at(stop: Stop) -> Blocker:
     again = stop.rewrap.site() if stop.rewrap else None
     if again and site and (again.file, again.line) != (site.file, site.line):
         related.append(Mark(again, "the value comes back here, without its history"))
-    return Blocker(kind, name, site, related, exact=not stop.route.guesses, flat=kind == "zero")
+    return Blocker(kind, name, site, related, exact=not stop.route.guesses, flat=kind == "zero", node=stop.op.node)
 
 
 def terms(loss: Op) -> list[Term]:
@@ -74,7 +74,7 @@ def terms(loss: Op) -> list[Term]:
             found.append(term)
         elif op.name == "add" or (op.name == "sub" and op.numel == 1) or op.name in ("stack", "cat"):
             waiting += [Term(parent, op) for parent in parents]
-        elif op.name in ops.LINEAR or (op.name in ops.PRODUCTS and _is_scaling(op, parents, live)):
+        elif op.name in vocabulary.LINEAR or (op.name in vocabulary.PRODUCTS and _is_scaling(op, parents, live)):
             waiting.append(Term(live[0] if live else parents[0], added_by))
         else:
             found.append(term)
@@ -221,7 +221,7 @@ def _is_real(weight: Weight) -> bool:
 def _mirrors(idle: Op, useful: list[Op]) -> bool:
     """`hard + soft - soft.detach()`: the constant is there to cancel the value of a term that gives the gradient."""
     serials = {op.serial for op in useful}
-    serials |= {op.parents[0].serial for op in useful if op.name in ops.LINEAR and op.parents}
+    serials |= {op.parents[0].serial for op in useful if op.name in vocabulary.LINEAR and op.parents}
     near = [idle]
     for _ in range(4):
         near = [parent for op in near for parent in op.parents][:16]

@@ -1,15 +1,31 @@
 """`gradwhy run --explain`: the first update whose gradient is not all zero, or else the very first."""
 
 import math
+from collections.abc import Callable
+from typing import Protocol
 
-from gradwhy.observe.torch.explain.explainer import Explainer
-from gradwhy.observe.torch.observer import Observer
+from gradwhy.evidence import Explanation
+from gradwhy.observe.common.clock import Clock
 
 MAX_TRIES = 50
 MAX_PASSES = 64  # of one update
 
 
-def attach(observer: Observer, explainer: Explainer) -> None:
+class Explainer(Protocol):
+    explanation: Explanation
+    before_backward: Callable[[], None]
+    after_backward: Callable[[], None]
+
+    def begin_again(self) -> None: ...
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def attach(observer: Clock, explainer: Explainer) -> None:
+    explainer.start()
+    observer.guard.patches.on_undo(explainer.stop)
     evidence = observer.evidence
     evidence.explanation = explainer.explanation
     tries = 0

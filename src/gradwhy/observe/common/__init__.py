@@ -1,0 +1,1 @@
+"""What the observers of all frameworks share. Nothing here imports one."""

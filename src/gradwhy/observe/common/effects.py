@@ -1,0 +1,84 @@
+"""What a traced op shows about the weights: which are really data, which it updates by hand, and which it resets."""
+
+from gradwhy.observe import sites
+from gradwhy.observe.common import vocabulary
+from gradwhy.observe.common.dataflow import Op
+from gradwhy.observe.common.lineage import Lineage
+from gradwhy.observe.common.pulse import Pulse
+from gradwhy.observe.common.registry import Weight
+
+
+class Effects:
+    def __init__(self, lineage: Lineage, pulse: Pulse) -> None:
+        self._lineage = lineage
+        self._pulse = pulse
+
+    def note_roles(self, op: Op, sources: list[Op | None]) -> None:
+        """Tell data that asks for a gradient, such as a PINN's coordinates, from a weight."""
+        for source in sources:
+            if source is not None and source.weight is not None:
+                source.weight.record.read = True
+        name, data = op.name, []
+        if name in vocabulary.LAYERS:
+            op.layered, op.raw = True, 0
+            data = sources[:1] if name != "addmm" and len(sources) > 1 and sources[1] else []
+        elif name.endswith("_loss") and sources[0] and sources[0].layered:
+            data = sources[1:2]
+        for source in data:
+            if source is not None and source.raw and not source.layered:
+                for weight in self._lineage.weights_in(source.raw):
+                    weight.record.input_like = not weight.record.declared
+
+    def note_update(self, op: Op, past: Op | None, mixes: bool) -> None:
+        """Follow gradients into hand-written updates. `past` is what the op wrote over, and `mixes` says that it
+        brought in more than a scalar.
+        """
+        name = op.name
+        if past is not None and (owner := past.is_gradient_of) is not None:
+            op.is_gradient_of = owner
+            if op.total == 0:
+                self._pulse.clearing(op.where)
+            elif mixes:
+                owner.external = True
+        elif len(op.parents) == 1 and name in vocabulary.RESCALES:
+            op.update_of = op.parents[0].update_of
+            op.is_gradient_of = op.parents[0].is_gradient_of if name in ("data", "detach") else None
+        if name in vocabulary.UPDATES and op.gradient_of and not op.is_gradient_of:
+            for parent in op.parents:
+                mask = parent.reads if parent.weight is None else self._lineage.bit(parent.weight)
+                if not parent.gradient_of and mask.bit_count() == 1 and mask & op.gradient_of:
+                    op.update_of = next(self._lineage.weights_in(mask))
+                    op.update_of.record.copy_updated_at = op.site()
+
+    def hand_update(self, weight: Weight, sources: list[Op], in_step: bool) -> None:
+        weight.record.updated_at = sites.here().site()
+        op = next(source for source in sources if source.gradient_of)
+        while op.is_gradient_of is None and any(parent.gradient_of for parent in op.parents):
+            op = next(parent for parent in reversed(op.parents) if parent.gradient_of)
+        if op.is_gradient_of is weight and not in_step:
+            self._pulse.updated_by_hand(weight, empty=op.total == 0)
+
+    def other_write(self, name: str, weight: Weight, sources: list[Op], whole: bool) -> None:
+        record, where = weight.record, sites.here()
+        self._lineage.overwrite(weight, sources, where)
+        if not record.reached:
+            return
+        replaces = name in vocabulary.OVERWRITES or name in ("data", "setitem")
+        record.written_at, record.write_op = where.site(), name
+        record.write_keeps_value = not replaces or _reads_now(sources, weight)
+        if replaces and record.write_keeps_value:
+            record.write_op = sources[0].name
+        weight.redrawn |= name in vocabulary.RANDOM and whole
+
+
+def _reads_now(sources: list[Op], weight: Weight) -> bool:
+    """Whether a value was computed from the weight as it is, and not from a copy of some steps ago."""
+    waiting, seen = list(sources), set()
+    while waiting:
+        op = waiting.pop()
+        if op.weight is weight:
+            return True
+        if op.time >= weight.reached_time and op.serial not in seen:
+            seen.add(op.serial)
+            waiting += op.parents
+    return False

@@ -1,0 +1,110 @@
+"""The one way into our code from the user's program. Nothing that goes wrong behind it comes back out."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from gradwhy.observe import tracebacks
+from gradwhy.observe.patches import Patches
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ThreadState(threading.local):
+    busy = False  # in our code, or in an op that the trace has intercepted
+
+
+class Guard:
+    def __init__(self, on_failure: Callable[[Exception], None]) -> None:
+        self.open = True
+        self.thread = ThreadState()
+        self.patches = Patches()
+        self._on_failure = on_failure
+        self._lock = threading.RLock()
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def run(self, action: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R | None:
+        thread = self.thread
+        if thread.busy or not self.open:
+            return None
+        try:
+            thread.busy = True
+            with self._lock:
+                return self._unseen(action, args, kwargs)
+        except Exception as error:
+            if self.is_users(error):
+                raise
+            self._on_failure(error)
+            return None
+        finally:
+            thread.busy = False
+
+    def _unseen(self, action: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R | None:
+        """Act so that the framework takes no notice, or not at all."""
+        return action(*args, **kwargs)
+
+    def is_users(self, error: Exception) -> bool:
+        return tracebacks.raised_by_user(error)
+
+    @staticmethod
+    def is_compiling() -> bool:
+        return False
+
+    @staticmethod
+    def never_compile(function: Callable[..., Any], *, callees: bool) -> None:
+        """For a framework that has a compiler."""
+
+    def hook(self, action: Callable[..., object]) -> Callable[..., None]:
+        is_compiling = self.is_compiling
+
+        def hook(*args: Any) -> None:
+            if not is_compiling():
+                self.run(action, *args)
+
+        self.never_compile(hook, callees=False)
+        return hook
+
+    def around(
+        self,
+        original: Callable[..., Any],
+        before: Callable[..., Any] | None = None,
+        after: Callable[[Any, Any, BaseException | None], object] | None = None,
+        unless: Callable[[], object] | None = None,
+    ) -> Callable[..., Any]:
+        """`before` gets the call's arguments. If it returns something, `after` gets that, the result and the error."""
+        is_compiling = self.is_compiling
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(*args, **kwargs)
+            token = None if unless and unless() else args if before is None else self.run(before, *args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                if after is not None and token is not None:
+                    self.run(after, token, None, error)
+                tracebacks.drop_our_frames(error)
+                raise
+            if after is not None and token is not None:
+                self.run(after, token, result, None)
+            return result
+
+        self.never_compile(wrapper, callees=False)
+        if unless is not None:
+            self.never_compile(unless, callees=True)
+        return wrapper
+
+    def wrap(
+        self,
+        owner: Any,
+        name: str,
+        before: Callable[..., Any] | None = None,
+        after: Callable[[Any, Any, BaseException | None], object] | None = None,
+        unless: Callable[[], object] | None = None,
+    ) -> None:
+        self.patches.set(owner, name, self.around(getattr(owner, name), before, after, unless))

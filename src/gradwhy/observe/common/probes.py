@@ -1,0 +1,92 @@
+"""What an observer must be able to measure, and the forms in which it hands the results over."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradwhy.evidence import Parameter
+from gradwhy.tape import Copy
+
+SAMPLE_SIZE = 1024
+BUCKETS = 1021  # a prime, so that rows of any width fall into different ones
+
+# A framework's own, or a handle on one. A weight has `requires_grad`, `is_leaf` and `grad`, which mean what torch's do.
+Tensor = Any
+
+
+def sample_stride(count: int) -> int:
+    stride = -(-count // SAMPLE_SIZE)
+    while math.gcd(stride, count) != 1:  # or it would meet the same few columns
+        stride += 1
+    return stride
+
+
+class Fingerprint:
+    """Evenly spread elements say how far a tensor moved; a checksum of all its bits says whether it did."""
+
+    __slots__ = ("checksum", "values")
+
+    def __init__(self, values: NDArray[Any], checksum: int) -> None:
+        self.values = values
+        self.checksum = checksum
+
+    def same(self, other: "Fingerprint") -> bool:
+        return self.checksum == other.checksum and self.values.tobytes() == other.values.tobytes()
+
+    def move_from(self, old: "Fingerprint") -> float:
+        """The largest change among the sampled elements, relative to the largest of them."""
+        if self.values.shape != old.values.shape:
+            return 1.0
+        with np.errstate(all="ignore"):
+            change = np.abs(self.values - old.values)
+            move = float(np.fmax.reduce(change) / np.abs(self.values[np.isfinite(self.values)]).max(initial=1e-30))
+        return move if math.isfinite(move) else 1.0
+
+
+class Probes(Protocol):
+    """None means that a tensor cannot be measured. Nothing here changes a tensor, a graph or any random state."""
+
+    def take_work(self) -> int:
+        """Elements measured since the last call, with a fixed charge for each tensor. It is what a trace is billed."""
+
+    def describe(self, tensor: Tensor, record: Parameter, /) -> None:
+        """Fill in its shape, its dtype and what kind of tensor it is."""
+
+    def in_forward(self) -> bool:
+        """Whether a model is being called."""
+
+    def is_declared(self, tensor: Tensor, /) -> bool:
+        """Whether it is of the framework's parameter class."""
+
+    def count(self, tensor: Tensor, /) -> int:
+        """The elements that this process holds: none, before a lazy layer's first call."""
+
+    def size_in_bytes(self, tensor: Tensor, /) -> int: ...
+
+    def anchor(self, tensor: Tensor, /) -> object:
+        """What keeps its values alive."""
+
+    def version(self, gradient: Tensor, /) -> int:
+        """It rises whenever a backward writes to the gradient."""
+
+    def largest(self, tensor: Tensor, /) -> float | None:
+        """The largest magnitude. A norm would underflow on tiny gradients and overflow in half precision."""
+
+    def norm(self, tensor: Tensor, /) -> float:
+        """The Euclidean norm: infinity if any element is not finite, and NaN if it cannot be measured."""
+
+    def fingerprint(self, tensor: Tensor, /) -> Fingerprint | None: ...
+
+    def sample(self, tensor: Tensor, /) -> NDArray[Any] | None:
+        """The elements that a fingerprint holds."""
+
+    def elements(self, tensor: Tensor, /) -> NDArray[Any] | None:
+        """All of them, flat, in at least single precision."""
+
+    def buckets(self, tensor: Tensor, /) -> NDArray[Any] | None:
+        """Sums of every 1,021st element. A change in a few scattered elements moves these by about as much."""
+
+    def copy(self, tensor: Tensor, /) -> Copy | None:
+        """An exact one on the CPU, in memory of numpy's own."""

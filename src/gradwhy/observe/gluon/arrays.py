@@ -1,0 +1,65 @@
+"""Read an NDArray, and learn the gradient at one, without running a second forward or backward."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from mxnet import autograd, base, nd
+from numpy.typing import NDArray
+
+Array = Any  # an NDArray, or an `mx.np.ndarray`
+
+_FROM_ENGINE = "_gradwhy_from_engine"
+_LIB = base._LIB
+
+is_recording = autograd.is_recording
+
+
+def read(array: Array) -> NDArray[Any] | None:
+    """A copy of its values, if they are floats."""
+    try:
+        dtype = np.dtype(array.dtype)
+        if dtype.kind != "f" or not array.size:
+            return None
+        with autograd.pause(autograd.is_training()):  # a sparse one is read through an op
+            values: NDArray[Any] = array.asnumpy()
+        return values
+    except base.MXNetError as error:
+        # An op fails when its result is first waited for, and only once. That is the user's error, and theirs to see.
+        setattr(error, _FROM_ENGINE, True)
+        raise
+
+
+def is_from_engine(error: Exception) -> bool:
+    return hasattr(error, _FROM_ENGINE)
+
+
+def twin(array: Array) -> Array:
+    """Another object for the same memory and the same place in the graph."""
+    handle = base.NDArrayHandle()
+    base.check_call(_LIB.MXShallowCopyNDArray(array.handle, ctypes.byref(handle)))
+    return nd.sparse._ndarray_cls(handle)
+
+
+_flag = ctypes.c_int()
+_flag_address = ctypes.byref(_flag)
+
+
+def is_fresh(array: Array) -> bool:
+    """Whether a backward has reached it since the last update. As `_fresh_grad`, in a third of the time."""
+    _LIB.MXNDArrayGetGradState(array.handle, _flag_address)
+    return bool(_flag.value)
+
+
+def can_probe(array: Array) -> bool:
+    return bool(array.stype == "default" and np.dtype(array.dtype).kind == "f" and array.size)
+
+
+def probe(array: Array) -> tuple[Array, Array]:
+    """The same bits, to be passed on in its place, and a leaf whose `.grad` will be the gradient at this point."""
+    value = twin(array)
+    with autograd.pause(autograd.is_training()):
+        zero = nd.negative(nd.zeros_like(value))  # adding +0 would turn -0 into +0
+        zero.attach_grad()
+    result = nd.elemwise_add(value, zero)
+    return (result if type(array) is nd.NDArray else result.as_np_ndarray()), zero

@@ -1,0 +1,116 @@
+"""Splits the user's own backward, by giving every use of a weight a probe of its own. Nothing is run twice."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradwhy.evidence import Explanation
+from gradwhy.observe.common.dataflow import Op
+from gradwhy.observe.gluon import arrays, existing, hooks, probes, variables
+from gradwhy.observe.gluon.arrays import Array
+from gradwhy.observe.gluon.ledger import Ledger
+from gradwhy.observe.gluon.observer import Backward, Observer
+from gradwhy.observe.gluon.shares import Probe, Shares
+from gradwhy.observe.gluon.tracer import BACKWARD_OUTPUT
+from gradwhy.observe.gluon.trainers import TrainerView
+from gradwhy.observe.recorder import Recorder
+from gradwhy.options import Options
+
+MAX_OPS = 1_000_000
+
+
+class Explainer:
+    def __init__(self, keep: tuple[str, ...]) -> None:
+        self.explanation = Explanation()
+        self.ledger = Ledger(keep, self.explanation)
+        self.before_backward: Callable[[], None] = lambda: None
+        self.after_backward: Callable[[], None] = lambda: None
+        self._observer = _Splitter(self)
+
+    def start(self) -> None:
+        hooks.attach(self._observer)
+        self._observer.guard.run(existing.adopt, self._observer)
+        self._observer.plan_trace()
+
+    def stop(self) -> None:
+        self._observer.stop()
+        self._observer.made.clear()
+
+    def begin_again(self) -> None:
+        self.explanation = Explanation()
+        self.ledger = Ledger(self.ledger.keep, self.explanation)
+
+
+class _Splitter(Observer):
+    """An observer that traces every step, for its dataflow and its names."""
+
+    def __init__(self, explainer: Explainer) -> None:
+        super().__init__(Recorder(Options()))
+        self._explainer = explainer
+        self.made: list[Probe] = []
+        self._inner: dict[tuple[str, int], list[Any]] = {}
+        self._wanted: set[tuple[str, int]] = set()
+        self._shares: Shares | None = None
+        self.tracer.on_backward_output = self._keep_inner
+
+    def plan_trace(self) -> None:
+        self.tracer.allowance, self.tracer.probing = MAX_OPS if self.guard.open else 0, False
+
+    def _halt(self, error: Exception) -> None:
+        self._explainer.ledger.note(f"the explanation is incomplete, because gradwhy itself failed: {error!r}"[:300])
+        super()._halt(error)
+
+    def inputs_for(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        given = list(inputs)
+        for index, array in enumerate(inputs if arrays.is_recording() else ()):
+            variable = variables.find(array)
+            weight = self.events.weight_of(variable)
+            if variable and weight and variable.gradient and variable.gradient.array.stype == "default":
+                if arrays.can_probe(array) and not (weight.record.input_like or weight.rewrapped):
+                    given[index], zero = arrays.probe(array)
+                    variables.stand_in(given[index], variable)
+                    # An op of its own between the weight and its readers says which of them belong to this use.
+                    use = self.tracer.passed_on(given[index], self.lineage.leaf(variable, weight))
+                    self.made.append(Probe(weight, use, zero))
+        return given
+
+    def _tick(self, backward: Backward) -> None:
+        self._explainer.before_backward()
+        super()._tick(backward)
+        self._shares = None
+        if self.guard.open and not backward.returns:
+            self._explainer.ledger.before_backward(self._named(), backward.where)
+            self._shares = Shares(backward, self.made, self.tracer.details)
+            self._inner, self._wanted = {}, self._shares.inner_outputs()
+
+    def _keep_inner(self, name: str, array: Array) -> None:
+        match = BACKWARD_OUTPUT.fullmatch(name)
+        if match and match[2].isdigit() and (key := (match[1], int(match[2]))) in self._wanted:
+            self._inner.setdefault(key, []).append(probes.values_of(array))
+
+    def _named(self) -> dict[str, variables.Variable]:
+        self.survey.refresh()
+        pairs = [pair for pair in self.registry.weights.items() if pair[1].listed and not pair[1].passing]
+        return {
+            self.evidence.name_of(weight.record): variable for variable, weight in pairs if variable.array is not None
+        }
+
+    def _count_gradients(self, backward: Backward, results: list[Array]) -> None:
+        super()._count_gradients(backward, results)
+        if self._shares is not None:
+            named = self._named()
+            reached = {
+                name: pair for name, variable in named.items() for pair in backward.reached if pair[0] is variable
+            }
+            self._explainer.ledger.after_backward(named, reached, self._shares, self._inner, backward.where)
+            used: set[Op] = self._shares.uses
+            self.made = [probe for probe in self.made if probe.use not in used and probe.use in self.tracer.details]
+            self._shares, self._inner = None, {}
+            self._explainer.after_backward()
+
+    def before_step(self, trainer: Any, *args: Any, **kwargs: Any) -> TrainerView | None:
+        view = super().before_step(trainer)
+        if view is not None:
+            size = args[0] if args else kwargs.get("batch_size", math.nan)
+            self._explainer.ledger.stepping([v for group in view.param_groups for v in group["params"]], size)
+        return view

@@ -1,0 +1,125 @@
+"""The measurements of `common.probes.Probes` on Gluon's arrays. They are made in numpy, so no op joins the graph."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+from mxnet import gluon
+from numpy.typing import NDArray
+
+from gradwhy.evidence import Parameter
+from gradwhy.observe import sites
+from gradwhy.observe.common.probes import BUCKETS, SAMPLE_SIZE, Fingerprint, Tensor, sample_stride
+from gradwhy.observe.gluon import arrays
+from gradwhy.observe.gluon.variables import Gradient, Variable
+from gradwhy.tape import Copy
+
+BLOCK_CALL = gluon.Block.__call__.__code__
+
+_work = 0
+
+
+def take_work() -> int:
+    global _work
+    work, _work = _work, 0
+    return work
+
+
+def values_of(tensor: Tensor) -> NDArray[Any] | None:
+    global _work
+    array = tensor.array if isinstance(tensor, Variable | Gradient) else tensor
+    values = None if array is None else arrays.read(array)
+    _work += 1000 + (0 if values is None else values.size)
+    return values
+
+
+def describe(variable: Variable, record: Parameter) -> None:
+    if variable.array is not None:
+        record.shape, record.dtype = tuple(variable.array.shape), np.dtype(variable.array.dtype).name
+
+
+def in_forward() -> bool:
+    return any(frame.f_code is BLOCK_CALL for frame in sites.frames())
+
+
+def is_declared(variable: Variable) -> bool:
+    return variable.parameter is not None
+
+
+def count(variable: Variable) -> int:
+    return 0 if variable.array is None else int(variable.array.size)
+
+
+def size_in_bytes(variable: Variable) -> int:
+    return count(variable) * np.dtype(variable.array.dtype).itemsize if variable.array is not None else 0
+
+
+def anchor(variable: Variable) -> object:
+    return variable.parameter and variable.parameter()
+
+
+def version(gradient: Gradient) -> int:
+    return gradient.version
+
+
+def largest(tensor: Tensor) -> float | None:
+    values = values_of(tensor)
+    return None if values is None else largest_in(values)
+
+
+def largest_in(values: NDArray[Any]) -> float:
+    return max(-float(values.min()), float(values.max())) + 0.0
+
+
+def total_of(values: NDArray[Any] | None) -> float | None:
+    """The sum, which is not finite if any element is not."""
+    with np.errstate(all="ignore"):
+        return None if values is None else float(values.sum(dtype=np.float64))
+
+
+def norm(tensor: Tensor) -> float:
+    values = values_of(tensor)
+    if values is None:
+        return math.nan
+    with np.errstate(all="ignore"):
+        result = math.sqrt(np.square(values, dtype=np.float64).sum())
+    return result if math.isfinite(result) else math.inf
+
+
+def fingerprint(tensor: Tensor) -> Fingerprint | None:
+    values = values_of(tensor)
+    if values is None:
+        return None
+    return Fingerprint(_sample(values), zlib.adler32(values.data) if values.size > SAMPLE_SIZE else 0)
+
+
+def _widened(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(np.promote_types(values.dtype, np.float32))
+
+
+def _sample(values: NDArray[Any]) -> NDArray[Any]:
+    return _widened(values.reshape(-1)[:: sample_stride(values.size)])
+
+
+def sample(tensor: Tensor) -> NDArray[Any] | None:
+    values = values_of(tensor)
+    return None if values is None else _sample(values)
+
+
+def elements(tensor: Tensor) -> NDArray[Any] | None:
+    values = values_of(tensor)
+    return None if values is None else _widened(values.reshape(-1))
+
+
+def buckets(tensor: Tensor) -> NDArray[Any] | None:
+    values = values_of(tensor)
+    if values is None:
+        return None
+    flat, whole = values.reshape(-1), values.size - values.size % BUCKETS
+    return np.concatenate([flat[:whole].reshape(-1, BUCKETS).sum(0, dtype=np.float64), flat[whole:]])
+
+
+def copy(tensor: Tensor) -> Copy | None:
+    values = values_of(tensor)
+    return None if values is None else Copy(values.dtype.name, values)

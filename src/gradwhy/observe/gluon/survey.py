@@ -1,0 +1,99 @@
+"""Where a block keeps its weights."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mxnet import gluon, nd, symbol
+
+from gradwhy.evidence import Evidence
+from gradwhy.observe.common.registry import Registry
+from gradwhy.observe.common.survey import Place, Survey, plain_contents
+from gradwhy.observe.gluon import variables
+from gradwhy.observe.gluon.graphs import Graphs
+from gradwhy.observe.gluon.variables import Variable
+
+_BOOKKEEPING = ("_children", "_reg_params", "_cached_graph", "_cached_op_args")
+
+
+def children(block: gluon.Block) -> dict[str, Any]:
+    return dict(vars(block).get("_children", {}))
+
+
+def own_parameters(block: gluon.Block) -> dict[str, Any]:
+    """By attribute, or else by name. A SymbolBlock's attributes have lost the start of their names."""
+    state = vars(block)
+    found = {} if isinstance(block, gluon.SymbolBlock) else dict(state.get("_reg_params", {}))
+    known = set(map(id, found.values()))
+    listed = state["_params"].items() if "_params" in state else ()
+    return found | {name.removeprefix(block.prefix): item for name, item in listed if id(item) not in known}
+
+
+def parameters_below(block: gluon.Block) -> Iterator[gluon.Parameter]:
+    yield from own_parameters(block).values()
+    for child in children(block).values():
+        yield from parameters_below(child)
+
+
+def contents(block: gluon.Block) -> Iterator[tuple[str, object]]:
+    attributes = [pair for pair in list(vars(block).items()) if pair[0] not in _BOOKKEEPING]
+    return plain_contents(attributes, gluon.Block, gluon.Parameter, nd.NDArray, symbol.Symbol)
+
+
+class GluonSurvey(Survey):
+    def __init__(self, evidence: Evidence, registry: Registry, graphs: Graphs, predicting: Callable[[], bool]) -> None:
+        super().__init__(evidence, registry)
+        self._graphs = graphs
+        self._predicting = predicting
+
+    def _children(self, module: gluon.Block) -> dict[str, Any]:
+        return children(module)
+
+    def _contents(self, module: gluon.Block) -> Iterator[tuple[str, object]]:
+        return contents(module)
+
+    def _is_evaluating(self, module: gluon.Block) -> bool:
+        return self._predicting()
+
+    def _named_object(self, tensor: Variable) -> int:
+        return tensor.named
+
+    def _visit_members(self, module: gluon.Block, place: Place, roots: set[int]) -> int:
+        count, listed = 0, set(map(id, module.params.values()))
+        for name, parameter in own_parameters(module).items():
+            if variables.is_weight(parameter):
+                below = (
+                    place.below(name) if id(parameter) in listed else place.below(name)._replace(standing="unlisted")
+                )
+                count += self._claim(variables.of_parameter(parameter), module, below)
+            elif name.endswith("_mean"):
+                self._evidence.models[place.model].running_statistics = True
+        return count + sum(self._visit(child, place.below(name), roots) for name, child in children(module).items())
+
+    def _visit_attribute(self, item: Any, module: gluon.Block, place: Place) -> int:
+        registry = self._registry
+        if isinstance(item, gluon.Parameter):
+            hidden = variables.is_weight(item) and "[" in place.path.rpartition(".")[2]
+            return (
+                self._claim(variables.of_parameter(item), module, place._replace(standing="unlisted")) if hidden else 0
+            )
+        if isinstance(item, gluon.Block):
+            return 0
+        placement, drawn = registry.placements.get(item.handle), registry.drawn.get(item.handle)
+        where = placement[0] if placement else drawn
+        known = variables.find(item)
+        if isinstance(item, symbol.Symbol):
+            if where is None or item.list_inputs() or not self._graphs.is_drawn(item):
+                return 0
+            variable, place = variables.of_bare(item), place._replace(standing="redrawn")
+            self._graphs.drawn[item.name] = variable
+        elif known is not None and known.requires_grad:
+            weight = registry.weights.get(known)
+            if known.parameter is not None or weight is None or weight.passing:
+                return 0
+            variable, place = known, place._replace(standing="tensor")
+        elif drawn is not None and item.ndim >= 2:
+            variable, place = variables.of_bare(item), place._replace(standing="random")
+        else:
+            return 0
+        registry.add(variable, where)
+        return self._claim(variable, module, place)

@@ -1,0 +1,310 @@
+"""What each traced op means for the dataflow, whether it ran by itself or as a node of a cached graph."""
+
+import math
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from mxnet import autograd, gluon, nd
+
+from gradwhy.observe import sites
+from gradwhy.observe.common import vocabulary
+from gradwhy.observe.common.dataflow import MEMORY, Gap, Op
+from gradwhy.observe.common.effects import Effects
+from gradwhy.observe.common.lineage import PLAIN
+from gradwhy.observe.common.registry import Weight
+from gradwhy.observe.gluon import arrays, monitor, ops, probes, variables
+from gradwhy.observe.gluon.arrays import Array
+from gradwhy.observe.gluon.graphs import where_of_op
+from gradwhy.observe.gluon.variables import Variable
+from gradwhy.observe.sites import Where
+from gradwhy.observe.weak import WeakIdMap
+
+if TYPE_CHECKING:
+    from gradwhy.observe.gluon.observer import Observer
+
+# MKL-DNN keeps larger arrays in layouts of its own. A probe would change the layout, and with it the bits.
+MAX_PROBED_DIMENSIONS = 2
+BACKWARD_OUTPUT = re.compile(r"(.+)_backward_(\d+|output)")
+_FIRST_OUTPUT = re.compile(r"(.+)_(output0?|0)")
+
+
+@dataclass
+class Detail:
+    """What following a backward needs to know about a recorded op."""
+
+    inputs: list[Op | None]
+    constant: bool = False  # all of its result is one value
+    node: str = ""
+    zero: Array | None = None  # the leaf of its probe
+
+
+@dataclass
+class Summary:
+    total: float | None = None
+    numel: int = 1
+    constant: bool = False
+
+
+@dataclass
+class Heard:
+    """From inside cached ops. Nodes can share a name, as those of a block that is called twice do."""
+
+    forward: defaultdict[str, deque[Summary]] = field(default_factory=lambda: defaultdict(deque))
+    backward: dict[tuple[str, int], float] = field(default_factory=dict)
+
+
+def summary_of(array: Array) -> Summary:
+    values = probes.values_of(array)
+    if values is None:
+        return Summary(numel=array.size)
+    return Summary(probes.total_of(values), values.size, values.size > 1 and bool(values.min() == values.max()))
+
+
+def arrays_in(value: object) -> list[Array]:
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, nd.NDArray) else []
+
+
+class Tracer:
+    def __init__(self, observer: "Observer") -> None:
+        self._observer = observer
+        self._registry = observer.registry
+        self._lineage = observer.lineage
+        self._effects = Effects(observer.lineage, observer.pulse)
+        self.allowance = self.traced = 0
+        self.probing = False  # costs memory and time, so only while a gradient is zero, faint or not finite
+        self.depth = 0  # of calls whose inner ops are no business of the trace's
+        self._passed: WeakIdMap[bool] = WeakIdMap()
+        self.details: dict[Op, Detail] = {}
+        self.heard = Heard()
+        self.on_backward_output: Callable[[str, Array], None] = lambda name, array: None
+
+    def next_backward(self) -> None:
+        oldest = self._observer.evidence.time - MEMORY if self.allowance else math.inf
+        self.details = {op: detail for op, detail in self.details.items() if op.time > oldest}
+        self.heard = Heard()
+        if not self.allowance:
+            monitor.leave(self.hear)
+
+    def source(self, array: Array) -> Op | None:
+        """The op that made an array, or None if no weight had a part in it."""
+        lineage, variable = self._lineage, variables.find(array)
+        if variable is not None and not (self._passed.get(array.handle)):
+            return lineage.leaf(variable, self._registry.add(variable))
+        if (weight := self._gradient_owner(array)) is not None:
+            return self._gradient(array, weight)
+        known = lineage.values.get(array.handle)
+        if known is None:
+            total = summary_of(array).total if lineage.has_exits else None
+            known = lineage.values[array.handle] = lineage.guess(total, array.size, arrays=True) or PLAIN
+        return None if known is PLAIN else known
+
+    def _gradient_owner(self, array: Array) -> Weight | None:
+        return self._observer.events.weight_of(variables.find_by_gradient(array))
+
+    def _gradient(self, array: Array, weight: Weight) -> Op:
+        op = self._lineage.new(
+            "grad", sites.here(), [self._lineage.leaf(self._registry.weights.at(weight.key), weight)]
+        )
+        op.cut(Gap("cut", "grad"))
+        op.gradient_of, op.is_gradient_of, op.raw = self._lineage.bit(weight), weight, 0
+        op.numel, op.total = array.size, probes.largest(array)
+        return op
+
+    def _op(self, name: str, where: Where | None, sources: list[Op | None], summary: Summary) -> Op | None:
+        self.allowance -= 1
+        self.traced += 1
+        sources = [] if name in ops.SHAPE_ONLY else sources[:1] if name in ops.FIRST_ONLY else sources
+        parents = [source for source in sources if source is not None]
+        if not parents and math.isfinite(summary.total or 0.0):
+            return None
+        op = self._lineage.new(name, where, parents)
+        op.numel, op.total, op.graph = summary.numel, summary.total, autograd.is_recording()
+        op.weighted = len(parents) < len(sources)
+        if not op.graph:
+            op.cut(self._observer.events.disabled_gap() if op.joined else Gap("disabled", ""))
+        elif (gap := ops.gap_of(name)) is not None:
+            op.cut(gap)
+        if op.graph:
+            self.details[op] = Detail(sources, summary.constant)
+        self._effects.note_roles(op, sources)
+        self._lineage.note_made(op)
+        return op
+
+    # Eager ops
+
+    def invoked(self, handle: int, inputs: Sequence[Array], attributes: dict[str, Any], out: Any, result: Any) -> Any:
+        """Returns what to pass on in the result's place."""
+        name = ops.plain_name(ops.operator_at(handle), attributes)
+        sources = [self.source(array) for array in inputs]
+        if len(inputs) > 1 and name in vocabulary.COMPARISONS:
+            self._observer.aliases.compared(inputs[0], inputs[1])
+        sources += self._from_number(name, attributes.get("scalar"))
+        for output in arrays_in(result):
+            if out is None or not self._write_to_weight("copy" if name == "clone" else name, output, sources):
+                op = self._output(name, output, inputs, sources, written=out is not None)
+                if op is not None and op.joined and self.probing and output is result and out is None:
+                    return self._probed(output, op)
+        return result
+
+    def _output(
+        self, name: str, output: Array, inputs: Sequence[Array], sources: list[Op | None], written: bool = False
+    ) -> Op | None:
+        summary, owner = summary_of(output), self._gradient_owner(output)
+        past = self.source(output) if written and owner else None
+        op = self._op(name, where_of_op(name, self._registry), sources, summary)
+        if op is not None:
+            if not math.isfinite(op.total or 0.0):
+                unknown = (array for array, source in zip(inputs, sources, strict=False) if source is None)
+                op.bad_input = not written and any(not math.isfinite(summary_of(array).total or 0) for array in unknown)
+            self._effects.note_update(op, past, mixes=False)
+        elif owner is not None and summary.total == 0:
+            self._observer.pulse.clearing()
+        self._note_drawn(name, output, inputs)
+        self._lineage.values[output.handle] = op or PLAIN
+        return op
+
+    def _probed(self, output: Array, op: Op) -> Array:
+        if output.ndim > MAX_PROBED_DIMENSIONS or not arrays.can_probe(output):
+            return output
+        output, self.details[op].zero = arrays.probe(output)
+        self._lineage.values[output.handle] = op
+        return output
+
+    def passed_on(self, array: Array, leaf: Op) -> Op:
+        """A weight's stand-in, as the result of an op."""
+        op = self._lineage.values[array.handle] = self._lineage.new("clone", sites.here(), [leaf])
+        op.graph, op.numel, self.details[op], self._passed[array.handle] = True, leaf.numel, Detail([leaf]), True
+        return op
+
+    def _from_number(self, name: str, value: object) -> list[Op | None]:
+        """A Python number that may have come out of an array."""
+        lineage = self._lineage
+        if name in vocabulary.ARITHMETIC and lineage.has_exits and isinstance(value, float | np.floating):
+            if not float(value).is_integer() and lineage.is_fresh(value):
+                return [op] if (op := lineage.guess(float(value), 1, arrays=False)) else []
+        return []
+
+    def _note_drawn(self, name: str, output: Array, inputs: Sequence[Array]) -> None:
+        drawn = self._registry.drawn
+        if name in vocabulary.RANDOM:
+            if (where := sites.here()).library is None and where.within("__init__"):
+                drawn[output.handle] = where
+        elif len(inputs) == 1 and name in vocabulary.RESCALES and (origin := drawn.get(inputs[0].handle)):
+            drawn[output.handle] = origin
+
+    def viewed(self, name: str, array: Array, result: object) -> None:
+        """Reshaping and indexing may run no op."""
+        for output in arrays_in(result):
+            if self._lineage.values.get(output.handle) is None and output is not array:
+                if name == "same":
+                    self._lineage.values[output.handle] = self.source(array) or PLAIN
+                else:
+                    self._output(name, output, [array], [self.source(array)])
+
+    def applied(self, function: object, inputs: Sequence[object], result: object) -> None:
+        """An `autograd.Function` counts as one op."""
+        given = arrays_in(inputs)
+        sources = [self.source(array) for array in given]
+        for output in arrays_in(result):
+            self._output(type(function).__name__, output, given, sources)
+
+    def detached(self, name: str, array: Array, result: Array) -> None:
+        source = self.source(array)
+        op = self._lineage.values[result.handle] = self._cut(name, source) if source else PLAIN
+        if source is not None:
+            op.update_of, op.is_gradient_of = source.update_of, source.is_gradient_of
+
+    def _cut(self, name: str, source: Op) -> Op:
+        op = self._lineage.new(name, sites.here(), [source])
+        op.cut(Gap("cut", name))
+        op.numel, op.total = source.numel, source.total
+        return op
+
+    def left(self, array: Array, values: Any) -> None:
+        if (source := self.source(array)) is not None and values.dtype.kind == "f":
+            self._lineage.exit(
+                "asscalar" if values.size == 1 else "asnumpy", source, values.size, probes.total_of(values)
+            )
+
+    def filled(self, array: Array) -> None:
+        """From numpy."""
+        if not self._write_to_weight("copy", array, []):
+            self._lineage.values.pop(array.handle)
+
+    def becoming_leaf(self, array: Array, variable: Variable, past: Op | None) -> None:
+        """`attach_grad` on a result starts a new graph there."""
+        if past is not None:
+            op = self._lineage.values[variable] = self._cut("attach_grad", past)
+            op.update_of = past.update_of
+        self._lineage.new_leaf(variable)
+
+    def gradients_returned(self, outputs: list[Array], inputs: list[Array], results: list[Array], graph: bool) -> None:
+        parents = [source for output in outputs if (source := self.source(output)) is not None]
+        for array, result in zip(inputs, results, strict=False):
+            op = self._lineage.values[result.handle] = self._lineage.new("autograd.grad", sites.here(), parents)
+            op.graph, op.numel, op.total = graph, result.size, summary_of(result).total
+            if not graph:
+                op.cut(Gap("cut", "autograd.grad"))
+            if (weight := self._observer.events.weight_of(variables.find(array))) and not weight.record.input_like:
+                op.gradient_of = self._lineage.bit(weight)
+
+    def _write_to_weight(self, name: str, target: Array, sources: list[Op | None]) -> bool:
+        weight = self._observer.events.weight_of(variables.find(target))
+        if weight is None or weight.record.standing == "random":
+            return False
+        weight.updates += 1
+        others = [source for source in sources if source is not None and source.weight is not weight]
+        if any(source.gradient_of for source in others):
+            self._effects.hand_update(weight, others, in_step=False)
+            return True
+        if probes.largest(target) == 0:
+            weight.record.zeroed_at = sites.here().site()
+        self._observer.aliases.written(weight, others)
+        self._effects.other_write(name, weight, others, whole=True)
+        return True
+
+    # Cached ops
+
+    def hear(self, name: str, array: Array) -> None:
+        self._observer.guard.run(self._hear, name, array)
+
+    def _hear(self, name: str, array: Array) -> None:
+        if (match := BACKWARD_OUTPUT.fullmatch(name)) is not None:
+            self.on_backward_output(name, array)
+            key, size = (match[1], int(match[2]) if match[2].isdigit() else 0), probes.largest(array)
+            if size is not None and not self.heard.backward.get(key, -1.0) >= size:
+                self.heard.backward[key] = size
+        elif self._observer.backward is None and (match := _FIRST_OUTPUT.fullmatch(name)) is not None:
+            self.heard.forward[match[1]].append(summary_of(array))
+
+    def before_cached(self, block: gluon.HybridBlock) -> None:
+        self.heard.forward.clear()
+        if autograd.is_recording():
+            monitor.listen(self.hear, block)
+
+    def after_cached(self, block: gluon.HybridBlock, inputs: Sequence[Array], result: object) -> None:
+        graphs, outputs = self._observer.graphs, arrays_in(result)
+        graph = graphs.of(block)
+        given = dict(zip(graph.inputs, inputs, strict=True))
+        summaries = {head: summary_of(output) for head, output in zip(graph.heads, outputs, strict=True)}
+        made: list[Op | None] = []
+        for index, node in enumerate(graph.nodes):
+            if (drawn := graphs.drawn.get(node.name)) is not None:
+                made.append(self._lineage.leaf(drawn, self._registry.add(drawn)))
+            elif not node.op:
+                made.append(self.source(given[node.name]))
+            else:
+                heard = self.heard.forward.get(node.name)
+                summary = heard.popleft() if heard else summaries.get(index) or Summary(numel=2)
+                op = self._op(node.op, node.where or sites.here(), [made[entry] for entry in node.inputs], summary)
+                if op is not None and op.graph:
+                    op.node, self.details[op].node = node.name if node.stored else "", node.name
+                made.append(op)
+        for head, output in zip(graph.heads, outputs, strict=True):
+            self._lineage.values[output.handle] = made[head] or PLAIN
