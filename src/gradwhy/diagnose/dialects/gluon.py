@@ -39,7 +39,7 @@ class Gluon(Torch):
     graphless = "this is why backward raised that the loss is not in a computational graph"
     demanded = "this is why the Trainer raised that a gradient has not been updated by backward"
     allow_unused = "if that is meant, pass `ignore_stale_grad=True` to `step`; else `--trace-from` will show the line"
-    hiding_places = "a block under `static_shape`, a custom op, or another thread"
+    hiding_places = "a block under `static_alloc`, a custom op, or another thread"
     from_output = "compute the loss from the block's output, inside `with autograd.record():`"
     listing = "collect_params()"
     thaw = 'set `grad_req` back to "write", and `lr_mult` above 0, for `{}`'

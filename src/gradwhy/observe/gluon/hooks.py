@@ -328,9 +328,9 @@ def _cached_ops(observer: Observer) -> None:
     @functools.wraps(call)
     def __call__(cached: Any, *inputs: Any, **kwargs: Any) -> Any:
         try:
-            if tracer.allowance <= 0 or not _is_traced(observer) or (block := guard.run(_block_of, cached)) is None:
+            if tracer.allowance <= 0 or not _is_traced(observer) or (block := guard.run(_calling_block)) is None:
                 return call(cached, *inputs, **kwargs)
-            guard.run(tracer.before_cached, block)
+            cached = guard.run(tracer.before_cached, block) or cached
             given = guard.run(observer.inputs_for, inputs) or inputs
             result = call(cached, *given, **kwargs)
             monitor.raise_pending()
@@ -347,10 +347,9 @@ def _cached_ops(observer: Observer) -> None:
         guard.wrap(mx.symbol, name, after=graphs.loaded)
 
 
-def _block_of(cached: object) -> gluon.HybridBlock | None:
+def _calling_block() -> gluon.HybridBlock | None:
     frame = next(sites.frames())
-    block = frame.f_locals.get("self") if frame.f_code.co_name == "_call_cached_op" else None
-    return block if getattr(block, "_cached_op", None) is cached else None
+    return frame.f_locals.get("self") if frame.f_code.co_name == "_call_cached_op" else None
 
 
 def _unsupported(observer: Observer) -> None:

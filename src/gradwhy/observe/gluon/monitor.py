@@ -1,18 +1,17 @@
 """MXNet's op hook, which shows the values inside a cached op, forward and backward, and leaves them as they are."""
 
 import ctypes
-import weakref
 from collections.abc import Callable
-from typing import Any
 
 from mxnet import base, gluon, nd
 
 from gradwhy.observe.gluon.arrays import Array
+from gradwhy.observe.weak import WeakIdMap
 
 Listener = Callable[[str, Array], object]
 
 _listeners: list[Listener] = []
-_hooked: weakref.WeakSet[gluon.HybridBlock] = weakref.WeakSet()
+_twins: WeakIdMap[tuple[nd.CachedOp, nd.CachedOp]] = WeakIdMap()  # by block
 _errors: list[BaseException] = []
 
 
@@ -28,24 +27,25 @@ def _heard(name: bytes, _: bytes, handle: int, __: object) -> None:
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)(_heard)
 
 
-def _register(block: gluon.HybridBlock, callback: Any) -> None:
-    if block._cached_op is not None and not block._callback:  # the user's own hook stays
-        base.check_call(base._LIB.MXCachedOpRegisterOpHook(block._cached_op.handle, callback, ctypes.c_int(0)))
-
-
-def listen(listener: Listener, block: gluon.HybridBlock) -> None:
-    if not dict(block._flags).get("static_shape"):  # there it is called before the values are ready
-        _register(block, _CALLBACK)
-        _hooked.add(block)
-        if listener not in _listeners:
-            _listeners.append(listener)
+def listen(listener: Listener, block: gluon.HybridBlock) -> nd.CachedOp:
+    """The cached op to call. A hook can never be taken off, so it is put on a twin, which runs in the block's place."""
+    if block._callback or dict(block._flags).get("static_alloc"):  # the user's own hook; or state that no twin has
+        return block._cached_op
+    original, twin = _twins.get(block) or (None, None)
+    if original is not block._cached_op:
+        roles = [is_data for is_data, _ in block._cached_op_args]
+        data, weights = ([index for index, role in enumerate(roles) if role == wanted] for wanted in (True, False))
+        twin = nd.CachedOp(block._cached_graph[1], [("data_indices", data), ("param_indices", weights), *block._flags])
+        base.check_call(base._LIB.MXCachedOpRegisterOpHook(twin.handle, _CALLBACK, ctypes.c_int(0)))
+        _twins[block] = block._cached_op, twin
+    if listener not in _listeners:
+        _listeners.append(listener)
+    return twin
 
 
 def leave(listener: Listener) -> None:
     if listener in _listeners:
         _listeners.remove(listener)
-        while _hooked and not _listeners:
-            _register(_hooked.pop(), None)
 
 
 def raise_pending() -> None:

@@ -283,10 +283,10 @@ class Tracer:
         elif self._observer.backward is None and (match := _FIRST_OUTPUT.fullmatch(name)) is not None:
             self.heard.forward[match[1]].append(summary_of(array))
 
-    def before_cached(self, block: gluon.HybridBlock) -> None:
+    def before_cached(self, block: gluon.HybridBlock) -> nd.CachedOp:
+        """Returns the cached op to call."""
         self.heard.forward.clear()
-        if autograd.is_recording():
-            monitor.listen(self.hear, block)
+        return monitor.listen(self.hear, block) if autograd.is_recording() else block._cached_op
 
     def after_cached(self, block: gluon.HybridBlock, inputs: Sequence[Array], result: object) -> None:
         graphs, outputs = self._observer.graphs, arrays_in(result)

@@ -7,7 +7,7 @@ import re
 import weakref
 from typing import Any
 
-from mxnet import gluon
+from mxnet import gluon, nd
 
 from gradwhy.observe.gluon import arrays
 from gradwhy.observe.gluon.arrays import Array
@@ -81,7 +81,7 @@ def of_bare(value: Any) -> Variable:
     if variable is None:
         variable = _by_owner[value.handle] = Variable(value)
         stand_in(value, variable)
-    if hasattr(value, "asnumpy"):
+    if isinstance(value, nd.NDArray):
         variable.array = arrays.twin(value)
         gradient = variable.array.grad
         variable.gradient = None if gradient is None else Gradient(gradient)
