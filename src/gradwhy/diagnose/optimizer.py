@@ -196,7 +196,7 @@ def zero_learning_rate(case: Case) -> Iterator[Finding]:
         groups = [group for group in optimizer.groups if _stalled(group)]
         members = [p for group in groups for p in case.open(case.held_by(optimizer, group.parameters))]
         found = [p for p in members if p.trainable and (p.reached or p.gradient)]
-        if found and not groups[0].rate and any(p.moved_time > groups[0].stalled.since for p in found):
+        if found and not groups[0].peak_rate and any(p.moved_time > groups[0].stalled.since for p in found):
             continue  # it works out its own step size
         if not found:
             continue

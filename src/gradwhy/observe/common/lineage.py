@@ -32,7 +32,7 @@ class Lineage:
         self._exits: list[Op] = []
         self._scalars: dict[tuple[int, int], float] = {}
         self.recent: list[Op] = []  # ops with a graph, since the last backward
-        self.losses: list[Op] = []  # scalars that no backward has started from
+        self.losses: list[Op] = []  # that no backward has started from
 
     def next_backward(self, joined: int) -> None:
         self.recent = []
@@ -55,10 +55,10 @@ class Lineage:
     def has_exits(self) -> bool:
         return bool(self._exits)
 
-    def note_made(self, op: Op) -> None:
+    def note_made(self, op: Op, could_be_loss: bool = False) -> None:
         if op.joined:
             self.recent.append(op)
-            if op.numel == 1 and op.layered:
+            if (op.numel == 1 or could_be_loss) and op.layered:
                 self.losses.append(op)
                 del self.losses[:-MAX_LOSSES]
 

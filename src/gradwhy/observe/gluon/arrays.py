@@ -1,6 +1,7 @@
 """Read an NDArray, and learn the gradient at one, without running a second forward or backward."""
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ def read(array: Array) -> NDArray[Any] | None:
     """A copy of its values, if they are floats."""
     try:
         dtype = np.dtype(array.dtype)
-        if dtype.kind != "f" or not array.size:
+        if dtype.kind != "f" or not size(array):
             return None
         with autograd.pause(autograd.is_training()):  # a sparse one is read through an op
             values: NDArray[Any] = array.asnumpy()
@@ -28,6 +29,11 @@ def read(array: Array) -> NDArray[Any] | None:
         # An op fails when its result is first waited for, and only once. That is the user's error, and theirs to see.
         setattr(error, _FROM_ENGINE, True)
         raise
+
+
+def size(array: Array) -> int:
+    """A sparse array refuses `.size`."""
+    return math.prod(array.shape)
 
 
 def is_from_engine(error: Exception) -> bool:
@@ -52,7 +58,7 @@ def is_fresh(array: Array) -> bool:
 
 
 def can_probe(array: Array) -> bool:
-    return bool(array.stype == "default" and np.dtype(array.dtype).kind == "f" and array.size)
+    return bool(array.stype == "default" and np.dtype(array.dtype).kind == "f" and size(array))
 
 
 def probe(array: Array) -> tuple[Array, Array]:

@@ -84,9 +84,7 @@ class Events:
 
     def block_attribute_set(self, block: gluon.Block, name: str, value: object) -> None:
         registry = self._registry
-        if isinstance(value, gluon.Block):
-            registry.place(value)
-        elif isinstance(value, gluon.Parameter):
+        if isinstance(value, gluon.Parameter):
             if (weight := self.parameter_changed(value)) is not None and weight.in_forward and not weight.listed:
                 weight.record.path = f"{type(block).__name__}.{name}"  # it may be gone before it can be named
         elif isinstance(value, nd.NDArray | symbol.Symbol):

@@ -30,6 +30,13 @@ class Graph(NamedTuple):
     nodes: list[Node]
     heads: list[int]
     inputs: list[str]  # in the order in which the cached op takes them
+    dropped: dict[str, Where]  # inputs that only went into results that are not in the graph, and the last of those
+
+
+class _Made(NamedTuple):
+    name: str
+    where: Where
+    inputs: list[str]
 
 
 def _nodes(graph: symbol.Symbol) -> tuple[list[Any], list[int]]:
@@ -54,8 +61,8 @@ def where_of_op(name: str, registry: Registry) -> Where:
 class Graphs:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._building: list[defaultdict[str, list[Where]]] = []
-        self._built: WeakIdMap[dict[str, list[Where]]] = WeakIdMap()  # by block; a shared child repeats its names
+        self._building: list[list[_Made]] = []
+        self._built: WeakIdMap[list[_Made]] = WeakIdMap()  # by block
         self._loose: dict[str, tuple[Where, bool]] = {}  # made outside `hybrid_forward`, or loaded
         self._graphs: WeakIdMap[tuple[Any, Graph]] = WeakIdMap()
         self.drawn: weakref.WeakValueDictionary[str, Variable] = weakref.WeakValueDictionary()
@@ -63,19 +70,18 @@ class Graphs:
     def begin(self, block: gluon.HybridBlock, *_: object) -> object:
         if block._cached_graph:
             return None
-        self._building.append(defaultdict(list))
+        self._building.append([])
         return block
 
     def end(self, block: gluon.HybridBlock, *_: object) -> None:
         self._built[block] = self._building.pop()
 
-    def made(
-        self, handle: int, _: object, __: object, keys: list[str], values: list[Any], name: str, *___: object
-    ) -> None:
+    def made(self, handle: int, args: Any, kwargs: Any, keys: list[str], values: Any, name: str, *_: object) -> None:
         op = ops.plain_name(ops.operator_at(handle), dict(zip(keys, values, strict=True)))
         where = where_of_op(op, self._registry)
         if self._building:
-            self._building[-1][name].append(where)
+            inputs = [value.name for value in (*(args or ()), *(kwargs or {}).values())]
+            self._building[-1].append(_Made(name, where, inputs))
         elif len(self._loose) < MAX_LOOSE_NODES:
             self._loose[name] = where, False
 
@@ -95,7 +101,13 @@ class Graphs:
 
     def _read(self, block: gluon.HybridBlock, source: symbol.Symbol) -> Graph:
         found, heads = _nodes(source)
-        lines = {name: list(wheres) for name, wheres in (self._built.get(block) or {}).items()}
+        lines: defaultdict[str, list[Where]] = defaultdict(list)  # a shared child repeats its names
+        present, sources, dropped = {node["name"] for node in found}, dict[str, set[str]](), dict[str, Where]()
+        for made in self._built.get(block) or ():
+            lines[made.name].append(made.where)
+            if made.name not in present:
+                sources[made.name] = {name for given in made.inputs for name in sources.get(given, [given])} - present
+                dropped |= dict.fromkeys(sources[made.name], made.where)
         built = self._registry.modules.get(block)
         nodes = []
         for node in found:
@@ -103,4 +115,4 @@ class Graphs:
             where, stored = (lines[name].pop(0), False) if lines.get(name) else self._loose.get(name, (built, True))
             op = "" if node["op"] == "null" else ops.plain_name(node["op"], node.get("attrs", {}))
             nodes.append(Node(name, op, [entry[0] for entry in node["inputs"]], where, stored))
-        return Graph(nodes, heads, source.list_inputs())
+        return Graph(nodes, heads, source.list_inputs(), dropped)

@@ -12,7 +12,7 @@ from gradwhy.observe import sites, tracebacks
 from gradwhy.observe.common.registry import outside_constructor
 from gradwhy.observe.gluon import events, monitor, variables
 from gradwhy.observe.gluon.observer import Backward, Observer
-from gradwhy.observe.gluon.survey import parameters_below
+from gradwhy.observe.gluon.survey import blocks_below, children, parameters_below
 from gradwhy.observe.gluon.tracer import arrays_in
 
 MODULE_API = "MXNet's Module and Executor API is not supported, so what it trains is not checked; Gluon is"
@@ -147,8 +147,13 @@ def _blocks(observer: Observer) -> None:
     def assigned(_: None, block: gluon.Block, name: str, value: object) -> None:
         observer.events.block_attribute_set(block, name, value)
 
-    def added(_: None, __: gluon.Block, *child: object) -> None:
-        registry.place(child[0]) if child else None
+    def adding(*args: Any, **kwargs: Any) -> None:
+        child = _argument(args, kwargs, 1, "block")
+        old = children(args[0]).get(_argument(args, kwargs, 2, "name"))
+        registry.place(child)
+        if old is not None and old is not child:  # a block refers to itself, so it would linger as a model of its own
+            for block in blocks_below(old):
+                registry.modules.pop(block)
 
     def loading(block: gluon.Block, *_: object, **__: object) -> None:
         for parameter in parameters_below(block) if observer.evidence.time else ():
@@ -162,7 +167,7 @@ def _blocks(observer: Observer) -> None:
 
     _afterwards(observer, gluon.Block, "__init__", built)
     _afterwards(observer, gluon.Block, "__setattr__", assigned)
-    _afterwards(observer, gluon.Block, "register_child", added)
+    observer.guard.wrap(gluon.Block, "register_child", adding)
     observer.guard.wrap(gluon.Block, "load_parameters", loading)
     observer.guard.patches.set(gluon.Block, "__setstate__", copied)
 
@@ -277,7 +282,7 @@ def _ops(observer: Observer) -> None:
         try:
             if tracer.allowance <= 0 or not _is_traced(observer):
                 return invoke(handle, inputs, keys, values, out, *flags)
-            inputs = (out is None and guard.run(observer.inputs_for, inputs)) or inputs
+            inputs = (guard.run(observer.inputs_for, inputs) if out is None else None) or inputs
             result = invoke(handle, inputs, keys, values, out, *flags)
             passed_on = guard.run(tracer.invoked, handle, inputs, dict(zip(keys, values, strict=True)), out, result)
             return result if passed_on is None else passed_on
@@ -288,6 +293,9 @@ def _ops(observer: Observer) -> None:
     def viewed(name: str, result: object, array: Any, *_: object) -> None:
         tracer.viewed(name, array, result)
 
+    def called(name: str, result: object, *inputs: object) -> None:
+        tracer.applied(name, inputs, [result])
+
     def detached(result: Any, array: Any) -> None:
         tracer.detached("detach", array, result)
         observer.aliases.detached(array, result)
@@ -296,14 +304,22 @@ def _ops(observer: Observer) -> None:
         tracer.left(array, values)
         observer.aliases.read(array)
 
-    def applying(*args: Any) -> object:
-        tracer.depth += 1
-        return args
+    apply = autograd.Function.__call__
 
-    def applied(args: tuple[Any, ...], result: object, error: BaseException | None) -> None:
-        tracer.depth -= 1
-        if error is None and observer.tracing and _is_within_trace(observer):
-            tracer.applied(args[0], args[1:], result)
+    @functools.wraps(apply)
+    def __call__(function: autograd.Function, *inputs: Any) -> Any:
+        try:
+            tracer.depth += 1
+            try:
+                result = apply(function, *inputs)
+            finally:
+                tracer.depth -= 1
+            traced = tracer.allowance > 0 and _is_traced(observer)
+            passed_on = guard.run(tracer.applied, type(function).__name__, inputs, result) if traced else None
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+        return result if passed_on is None else passed_on
 
     guard.patches.set(nd.register, "_imperative_invoke", _imperative_invoke)
     views = {"reshape": "reshape", "__getitem__": "getitem", "as_np_ndarray": "same", "as_nd_ndarray": "same"}
@@ -314,11 +330,9 @@ def _ops(observer: Observer) -> None:
         _afterwards(observer, kind, "detach", detached, traced=True)
     _afterwards(observer, nd.NDArray, "asnumpy", left, traced=True)
     _afterwards(observer, nd.NDArray, "_sync_copyfrom", lambda _, array, *__: tracer.filled(array), traced=True)
-    guard.wrap(autograd.Function, "__call__", applying, applied)
-
-
-def _is_within_trace(observer: Observer) -> bool:
-    return not (observer.tracer.depth or observer.stepper or observer.backward)
+    for method, name in {"zeros": "zero", "tensordot": "matmul"}.items():  # the two that take a way of their own into C
+        _afterwards(observer, nd.numpy._api_internal, method, functools.partial(called, name), traced=True)
+    guard.patches.set(autograd.Function, "__call__", __call__)
 
 
 def _cached_ops(observer: Observer) -> None:

@@ -27,15 +27,16 @@ def _heard(name: bytes, _: bytes, handle: int, __: object) -> None:
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p)(_heard)
 
 
-def listen(listener: Listener, block: gluon.HybridBlock) -> nd.CachedOp:
+def listen(listener: Listener, block: gluon.HybridBlock, static_too: bool) -> nd.CachedOp:
     """The cached op to call. A hook can never be taken off, so it is put on a twin, which runs in the block's place."""
-    if block._callback or dict(block._flags).get("static_alloc"):  # the user's own hook; or state that no twin has
+    if block._callback or (dict(block._flags).get("static_alloc") and not static_too):  # the user's own hook stays
         return block._cached_op
     original, twin = _twins.get(block) or (None, None)
     if original is not block._cached_op:
         roles = [is_data for is_data, _ in block._cached_op_args]
         data, weights = ([index for index, role in enumerate(roles) if role == wanted] for wanted in (True, False))
-        twin = nd.CachedOp(block._cached_graph[1], [("data_indices", data), ("param_indices", weights), *block._flags])
+        flags = [flag for flag in block._flags if flag[0] != "static_shape"]  # which calls the hook too early
+        twin = nd.CachedOp(block._cached_graph[1], [("data_indices", data), ("param_indices", weights), *flags])
         base.check_call(base._LIB.MXCachedOpRegisterOpHook(twin.handle, _CALLBACK, ctypes.c_int(0)))
         _twins[block] = block._cached_op, twin
     if listener not in _listeners:
@@ -46,6 +47,8 @@ def listen(listener: Listener, block: gluon.HybridBlock) -> nd.CachedOp:
 def leave(listener: Listener) -> None:
     if listener in _listeners:
         _listeners.remove(listener)
+    if not _listeners:
+        _twins.clear()
 
 
 def raise_pending() -> None:

@@ -19,6 +19,7 @@ DISCRETE = names(
 )
 HAZARDS = names("log log2 log10 log1p sqrt rsqrt div pow exp reciprocal acos asin atanh")
 STEEP = names("sqrt pow acos asin norm")  # their slope can be infinite where their value is finite
+STATEFUL = names("lstm custom foreach while_loop cond")
 BIAS_SLOT = 2  # of every layer that has one
 
 _AFFIXES = re.compile(r"^_?(?:np[ix]?_|contrib_|random_|broadcast_|elemwise_)?|_scalar$")
@@ -78,6 +79,8 @@ def plain_name(operator: str, attributes: Mapping[str, object]) -> str:
     name = _SYNONYMS.get(name, name)
     if name == "to" and "int" in str(attributes.get("dtype")):
         return "int"
+    if name == "sample" and str(attributes.get("get_prob")) in ("True", "1"):
+        return "log_prob"
     if name == "topk" and attributes.get("ret_typ") not in ("value", "both"):
         return "argsort"
     return name

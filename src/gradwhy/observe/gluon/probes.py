@@ -48,7 +48,7 @@ def is_declared(variable: Variable) -> bool:
 
 
 def count(variable: Variable) -> int:
-    return 0 if variable.array is None else int(variable.array.size)
+    return 0 if variable.array is None else arrays.size(variable.array)
 
 
 def size_in_bytes(variable: Variable) -> int:

@@ -28,10 +28,14 @@ def own_parameters(block: gluon.Block) -> dict[str, Any]:
     return found | {name.removeprefix(block.prefix): item for name, item in listed if id(item) not in known}
 
 
-def parameters_below(block: gluon.Block) -> Iterator[gluon.Parameter]:
-    yield from own_parameters(block).values()
+def blocks_below(block: gluon.Block) -> Iterator[gluon.Block]:
+    yield block
     for child in children(block).values():
-        yield from parameters_below(child)
+        yield from blocks_below(child)
+
+
+def parameters_below(block: gluon.Block) -> Iterator[gluon.Parameter]:
+    return (parameter for member in blocks_below(block) for parameter in own_parameters(member).values())
 
 
 def contents(block: gluon.Block) -> Iterator[tuple[str, object]]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from mxnet import autograd, gluon, nd
+from mxnet import autograd, context, gluon, nd
 
+from gradwhy.evidence import Blocker
 from gradwhy.observe import sites
 from gradwhy.observe.common import vocabulary
 from gradwhy.observe.common.dataflow import MEMORY, Gap, Op
@@ -26,8 +27,6 @@ from gradwhy.observe.weak import WeakIdMap
 if TYPE_CHECKING:
     from gradwhy.observe.gluon.observer import Observer
 
-# MKL-DNN keeps larger arrays in layouts of its own. A probe would change the layout, and with it the bits.
-MAX_PROBED_DIMENSIONS = 2
 BACKWARD_OUTPUT = re.compile(r"(.+)_backward_(\d+|output)")
 _FIRST_OUTPUT = re.compile(r"(.+)_(output0?|0)")
 
@@ -47,6 +46,7 @@ class Summary:
     total: float | None = None
     numel: int = 1
     constant: bool = False
+    dimensions: int = 2
 
 
 @dataclass
@@ -60,8 +60,8 @@ class Heard:
 def summary_of(array: Array) -> Summary:
     values = probes.values_of(array)
     if values is None:
-        return Summary(numel=array.size)
-    return Summary(probes.total_of(values), values.size, values.size > 1 and bool(values.min() == values.max()))
+        return Summary(numel=arrays.size(array))
+    return Summary(probes.total_of(values), values.size, values.size > 1 and values.min() == values.max(), values.ndim)
 
 
 def arrays_in(value: object) -> list[Array]:
@@ -78,6 +78,8 @@ class Tracer:
         self._effects = Effects(observer.lineage, observer.pulse)
         self.allowance = self.traced = 0
         self.probing = False  # costs memory and time, so only while a gradient is zero, faint or not finite
+        self._has_convolutions = False
+        self.made_at: WeakIdMap[Where] = WeakIdMap()  # arrays that no weight had a part in, and may become one
         self.depth = 0  # of calls whose inner ops are no business of the trace's
         self._passed: WeakIdMap[bool] = WeakIdMap()
         self.details: dict[Op, Detail] = {}
@@ -101,7 +103,7 @@ class Tracer:
         known = lineage.values.get(array.handle)
         if known is None:
             total = summary_of(array).total if lineage.has_exits else None
-            known = lineage.values[array.handle] = lineage.guess(total, array.size, arrays=True) or PLAIN
+            known = lineage.values[array.handle] = lineage.guess(total, arrays.size(array), arrays=True) or PLAIN
         return None if known is PLAIN else known
 
     def _gradient_owner(self, array: Array) -> Weight | None:
@@ -113,12 +115,13 @@ class Tracer:
         )
         op.cut(Gap("cut", "grad"))
         op.gradient_of, op.is_gradient_of, op.raw = self._lineage.bit(weight), weight, 0
-        op.numel, op.total = array.size, probes.largest(array)
+        op.numel, op.total = arrays.size(array), probes.largest(array)
         return op
 
     def _op(self, name: str, where: Where | None, sources: list[Op | None], summary: Summary) -> Op | None:
         self.allowance -= 1
         self.traced += 1
+        self._has_convolutions |= name.startswith(("conv", "pooling"))
         sources = [] if name in ops.SHAPE_ONLY else sources[:1] if name in ops.FIRST_ONLY else sources
         parents = [source for source in sources if source is not None]
         if not parents and math.isfinite(summary.total or 0.0):
@@ -133,7 +136,7 @@ class Tracer:
         if op.graph:
             self.details[op] = Detail(sources, summary.constant)
         self._effects.note_roles(op, sources)
-        self._lineage.note_made(op)
+        self._lineage.note_made(op, could_be_loss=summary.dimensions < 2)
         return op
 
     # Eager ops
@@ -157,7 +160,11 @@ class Tracer:
     ) -> Op | None:
         summary, owner = summary_of(output), self._gradient_owner(output)
         past = self.source(output) if written and owner else None
-        op = self._op(name, where_of_op(name, self._registry), sources, summary)
+        name = "sample" if name == "log_prob" and summary.total is None else name  # the draw that comes with it
+        where = where_of_op(name, self._registry)
+        op = self._op(name, where, sources, summary)
+        if op is None and not written:
+            self.made_at[output.handle] = where
         if op is not None:
             if not math.isfinite(op.total or 0.0):
                 unknown = (array for array, source in zip(inputs, sources, strict=False) if source is None)
@@ -170,7 +177,8 @@ class Tracer:
         return op
 
     def _probed(self, output: Array, op: Op) -> Array:
-        if output.ndim > MAX_PROBED_DIMENSIONS or not arrays.can_probe(output):
+        # Around convolutions MKL-DNN keeps arrays in layouts of its own. A probe would change those, and so the bits.
+        if (output.ndim > 2 and self._has_convolutions) or not arrays.can_probe(output):
             return output
         output, self.details[op].zero = arrays.probe(output)
         self._lineage.values[output.handle] = op
@@ -207,12 +215,15 @@ class Tracer:
                 else:
                     self._output(name, output, [array], [self.source(array)])
 
-    def applied(self, function: object, inputs: Sequence[object], result: object) -> None:
-        """An `autograd.Function` counts as one op."""
+    def applied(self, name: str, inputs: Sequence[object], result: Any) -> Any:
+        """A whole function counts as one op. Returns what to pass on in the result's place."""
         given = arrays_in(inputs)
         sources = [self.source(array) for array in given]
         for output in arrays_in(result):
-            self._output(type(function).__name__, output, given, sources)
+            op = self._output(name, output, given, sources)
+            if op is not None and op.joined and self.probing and output is result:
+                return self._probed(output, op)
+        return result
 
     def detached(self, name: str, array: Array, result: Array) -> None:
         source = self.source(array)
@@ -236,19 +247,22 @@ class Tracer:
         """From numpy."""
         if not self._write_to_weight("copy", array, []):
             self._lineage.values.pop(array.handle)
+            self.made_at[array.handle] = sites.here()
 
     def becoming_leaf(self, array: Array, variable: Variable, past: Op | None) -> None:
         """`attach_grad` on a result starts a new graph there."""
         if past is not None:
             op = self._lineage.values[variable] = self._cut("attach_grad", past)
             op.update_of = past.update_of
+        else:
+            self._registry.add(variable, self.made_at.get(array.handle))
         self._lineage.new_leaf(variable)
 
     def gradients_returned(self, outputs: list[Array], inputs: list[Array], results: list[Array], graph: bool) -> None:
         parents = [source for output in outputs if (source := self.source(output)) is not None]
         for array, result in zip(inputs, results, strict=False):
             op = self._lineage.values[result.handle] = self._lineage.new("autograd.grad", sites.here(), parents)
-            op.graph, op.numel, op.total = graph, result.size, summary_of(result).total
+            op.graph, op.numel, op.total = graph, arrays.size(result), summary_of(result).total
             if not graph:
                 op.cut(Gap("cut", "autograd.grad"))
             if (weight := self._observer.events.weight_of(variables.find(array))) and not weight.record.input_like:
@@ -286,7 +300,11 @@ class Tracer:
     def before_cached(self, block: gluon.HybridBlock) -> nd.CachedOp:
         """Returns the cached op to call."""
         self.heard.forward.clear()
-        return monitor.listen(self.hear, block) if autograd.is_recording() else block._cached_op
+        if not autograd.is_recording():
+            return block._cached_op
+        # A static twin doubles the memory, and lacks the state in which an RNN, or a GPU's Dropout, keeps its seed.
+        stateless = not any(node.op in ops.STATEFUL for node in self._observer.graphs.of(block).nodes)
+        return monitor.listen(self.hear, block, static_too=self.probing and stateless and not context.num_gpus())
 
     def after_cached(self, block: gluon.HybridBlock, inputs: Sequence[Array], result: object) -> None:
         graphs, outputs = self._observer.graphs, arrays_in(result)
@@ -308,3 +326,8 @@ class Tracer:
                 made.append(op)
         for head, output in zip(graph.heads, outputs, strict=True):
             self._lineage.values[output.handle] = made[head] or PLAIN
+        for parameter in block.collect_params().values() if graph.dropped and autograd.is_recording() else ():
+            weight = self._observer.events.weight_of(variables.of_parameter(parameter))
+            if weight is not None and parameter.name in graph.dropped and not weight.record.reaches_loss:
+                blocker = Blocker("dropped", "", graph.dropped[parameter.name].site(), exact=False)
+                weight.block(blocker, self._observer.evidence.time)

@@ -1,0 +1,116 @@
+"""Watched, explained and unwatched runs end with the same bits."""
+
+import pytest
+from harness import run_source
+
+NET = """
+import hashlib
+class Net(nn.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.HybridSequential()
+        self.stem.add(nn.Conv2D(16, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"))
+        self.branch = nn.Conv2D(16, 3, padding=1)
+        self.head = nn.HybridSequential()
+        self.head.add(nn.MaxPool2D(), nn.Dense(32), nn.BatchNorm(), nn.Dropout(0.2), nn.Dense(3))
+        self.idle = nn.Dense(3)
+    def hybrid_forward(self, F, x):
+        h = self.stem(x)
+        h = F.relu(self.branch(self.branch(h)) + h)
+        return self.head(h) + self.idle(x) * {scale}
+net = Net()
+"""
+SEQUENCES = """
+import hashlib
+net = nn.HybridSequential()
+net.add(nn.HybridLambda(lambda F, x: x.reshape((0, 0, -1))))
+net.add(gluon.rnn.LSTM(8, 2, dropout=0.3, layout="NTC", input_size=144), nn.Dense(6, flatten=False), nn.BatchNorm())
+net.add(nn.Dropout(0.3), nn.HybridLambda(lambda F, x: x * {scale}), nn.Dense(3))
+"""
+TRAIN = """
+net.initialize(mx.init.Xavier())
+{hybridize}
+trainer = gluon.Trainer(net.collect_params(), "adam", {{"learning_rate": 0.01}})
+for step in range(30):
+    x = nd.random.normal(shape=(8, 3, 12, 12))
+    with autograd.record():
+        loss = (net(x) - 1).square().sum(axis=1)
+    loss.backward()
+    trainer.step(8)
+    if step % 7 == 0:
+        net(x)
+state = [p.data() for p in net.collect_params().values()] + [nd.random.uniform(shape=4)]
+print(hashlib.sha256(b"".join(array.asnumpy().tobytes() for array in state)).hexdigest())
+"""
+MODES = [
+    "",
+    "net.hybridize()",
+    "net.hybridize(static_alloc=True)",
+    "net.hybridize(static_alloc=True, static_shape=True)",
+]
+
+
+@pytest.mark.parametrize("hybridize", MODES)
+@pytest.mark.parametrize("scale", [1, 0], ids=["healthy", "probed"])
+@pytest.mark.parametrize("net", [NET, SEQUENCES], ids=["convolutions", "sequences"])
+def test_same_bits_with_dropout_and_batch_norm(net, scale, hybridize):
+    source = net.format(scale=scale) + TRAIN.format(hybridize=hybridize)
+    bare = run_source(source, watched=False)
+    for options in ({}, {"opening_ops": 0, "history": True, "keep": ("*",)}, {"explain": True}):
+        watched = run_source(source, **options)
+        assert (watched.stdout, watched.error, watched.report.complete) == (bare.stdout, None, True), options
+        assert [finding.code for finding in watched.alarms] == ["zero-gradient"] * (not scale)
+
+
+def test_the_failure_of_an_op_still_reaches_the_user():
+    """The engine raises it once, to whoever first waits for the result."""
+    source = """
+        try:
+            print(nd.random.normal(0, -1, shape=3).asnumpy())
+        except mx.MXNetError as error:
+            print("scale" in str(error))
+    """
+    watched = run_source(source)
+    assert (watched.stdout, watched.report.complete) == ("True\n", True)
+
+
+def test_the_users_own_op_hook_goes_on_hearing():
+    hook = "heard = []; net.hybridize(); net.register_op_hook(lambda name, *_: heard.append(name))"
+    source = NET.format(scale=1) + TRAIN.format(hybridize=hook) + "print(len(heard))"
+    assert run_source(source).stdout == run_source(source, watched=False).stdout
+
+
+@pytest.mark.parametrize(
+    "part, method",
+    [
+        ("pulse", "collect"),
+        ("pulse", "pass_over"),
+        ("pulse", "settle_step"),
+        ("tracer", "invoked"),
+        ("tracer", "after_cached"),
+        ("survey", "refresh"),
+    ],
+)
+def test_a_failure_of_ours_leaves_training_and_the_fresh_flags_alone(part, method):
+    def sabotage(observer):
+        setattr(getattr(observer, part), method, eval(compile("lambda *a, **k: 1 / 0", "<string>", "eval")))
+
+    source = """
+        nets = [nn.Dense(2) for _ in range(3)]
+        params = [p for net in nets for p in net.collect_params().values()]
+        for net in nets:
+            net.initialize()
+        nets[0].hybridize()
+        trainer = gluon.Trainer(params, "sgd")
+        for _ in range(5):
+            x = nd.random.normal(shape=(4, 3))
+            with autograd.record():
+                first, second = nets[0](x.copy()).square(), nets[1](x) * nd.BlockGrad(nets[2](x))
+            first.backward()
+            second.backward()
+            trainer.step(4)
+        print([p.data().asnumpy().tobytes() for p in params])
+    """
+    watched = run_source(source, sabotage=sabotage)
+    assert (watched.stdout, watched.error) == (run_source(source, watched=False).stdout, None)
+    assert not watched.report.complete
