@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from command import python
 from harness import check_healthy, run_source
 from torch import nn
 
@@ -109,6 +110,17 @@ def test_ste_compiles_into_one_graph(backend):
     with torch.no_grad():
         for outputs in (results, compiled(x)):
             assert [bits(y) for y in outputs] == [bits(x.round()), bits((x > 0).float()), bits(2 * x)]
+
+
+def test_ste_compiles_at_its_first_use_in_a_process(tmp_path):
+    program = """
+import torch, gradwhy
+x = torch.tensor([-2.0, 3.0], requires_grad=True)
+y = torch.compile(lambda x: gradwhy.ste(torch.sign, x), backend="eager", fullgraph=True)(x)
+y.sum().backward()
+print(y.tolist(), x.grad.tolist())
+"""
+    assert python(tmp_path, "-c", program).stdout == "[-1.0, 1.0] [1.0, 1.0]\n"
 
 
 def test_ste_under_function_transforms():
