@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -37,10 +38,7 @@ class Row:
     new: Side | None = None
     change: Change | None = None
     reason: str | None = None  # why it is unread
-
-    @property
-    def statistic(self) -> bool:
-        return names.is_statistic(self.name)
+    statistic: bool = False
 
     @property
     def retyped(self) -> bool:
@@ -70,6 +68,8 @@ def compare(old_path: Path, new_path: Path, progress: Callable[[int, int], None]
     with ExitStack() as files:
         old_file, new_file = formats.read(old_path, files), formats.read(new_path, files)
         old, new, notes = names.align(old_file.entries, new_file.entries)
+        if old_file.format == new_file.format == "mxnet" and not old.keys() & new.keys():
+            notes.append("`export` names a weight `dense0_weight`, and `save_parameters` `0.weight`; save both one way")
         total = sum(entry.size for entry in (*old.values(), *new.values()) if isinstance(entry, Tensor))
         done = 0
 
@@ -90,14 +90,16 @@ def _source(path: Path, checkpoint: Checkpoint) -> Source:
 
 
 def _row(name: str, old: Entry | None, new: Entry | None, advance: Advance) -> Row:
+    statistic = names.is_statistic(name) or any(isinstance(entry, Tensor) and entry.statistic for entry in (old, new))
+    row = partial(Row, name, statistic=statistic)
     if isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape:
         change = measure.between(old, new, advance)
         status: Status = "changed" if change.beyond_rounding else "rounded" if change.changed else "unchanged"
-        return Row(name, status, _side(old, change.old_non_finite), _side(new, change.new_non_finite), change)
+        return row(status, _side(old, change.old_non_finite), _side(new, change.new_non_finite), change)
     before, after = (_side(e, measure.non_finite(e, advance)) if isinstance(e, Tensor) else None for e in (old, new))
     if reason := next((entry.what for entry in (new, old) if isinstance(entry, Unread)), None):
-        return Row(name, "unread", before, after, reason=reason)
-    return Row(name, "added" if old is None else "removed" if new is None else "reshaped", before, after)
+        return row("unread", before, after, reason=reason)
+    return row("added" if old is None else "removed" if new is None else "reshaped", before, after)
 
 
 def _side(tensor: Tensor, non_finite: int) -> Side:

@@ -83,6 +83,7 @@ class Tensor:
     offset: int = 0  # in bytes
     conjugate: bool = False  # torch saves lazy conjugation and negation as flags
     negative: bool = False
+    statistic: bool = False  # the format says so, whatever its name
 
     def __post_init__(self) -> None:
         whole_numbers(self.offset, *self.shape, *self.strides or ())

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from gradwhy.checkpoints import npz, safetensors, shards, torchfile
+from gradwhy.checkpoints import npz, params, safetensors, shards, torchfile
 from gradwhy.checkpoints.archive import MAX_DEFLATE_RATIO, Archive
 from gradwhy.checkpoints.contents import MAX_HELD, Checkpoint, Refusal, Tensor, Unread, reading
 
@@ -36,13 +36,15 @@ def _read_file(files: ExitStack, path: Path) -> Checkpoint:
         with path.open("rb") as file:
             head = file.read(32)
             file.seek(0)
+            if head.startswith(params.MAGIC):
+                return params.read(path, file)
             if torchfile.LEGACY_MAGIC in head:
                 return torchfile.read_legacy(path, file)
             if head.startswith((b"PK\3\4", b"PK\5\6")):
                 return _read_archive(Archive(path, files.enter_context(path.open("rb"))))
             if head[8:9] == b"{" and (head[6:8] == b"\0\0" or path.suffix == ".safetensors"):
                 return safetensors.read(path, file)
-        other = "it is not a torch, safetensors or npz checkpoint" if head else "it is empty"
+        other = "it is not a torch, safetensors, npz or MXNet checkpoint" if head else "it is empty"
         raise Refusal(next((cause for start, cause in _FOREIGN.items() if head.startswith(start)), other))
 
 
