@@ -24,8 +24,9 @@ class Config:
 
 def matches(name: str, pattern: str) -> bool:
     """Whether a glob fits a whole name, or its end from a dot on. Brackets are literal, as in `blocks[0].*`."""
-    wildcards = {"*": ".*", "?": "."}
-    expression = "".join(wildcards.get(character) or re.escape(character) for character in pattern)
+    first, *rest = (re.escape(part).replace(r"\?", ".") for part in pattern.split("*"))
+    # A part between stars takes its first match for good, or the time would grow as a power of the number of stars.
+    expression = first + "".join(f"(?>.*?{part})" for part in rest[:-1]) + (f".*{rest[-1]}" if rest else "")
     return re.fullmatch(rf"(.*\.)?{expression}", name, re.DOTALL) is not None
 
 
