@@ -67,7 +67,7 @@ class Track:
         stacked = None
         for index, value in enumerate(self._values_at(self.steps.tolist())):
             if stacked is None:
-                stacked = np.empty((len(self._steps), *value.shape), value.dtype)
+                stacked = self._room_for(value)
             elif value.shape != stacked.shape[1:]:
                 raise InputError(f"{self.name} changed its shape at step {self._steps[index]}")
             elif value.dtype != stacked.dtype:
@@ -75,6 +75,12 @@ class Track:
             stacked[index] = value
         assert stacked is not None
         return stacked
+
+    def _room_for(self, first: NDArray[Any]) -> NDArray[Any]:
+        try:
+            return np.empty((len(self._steps), *first.shape), first.dtype)
+        except (MemoryError, ValueError):
+            raise InputError(f"the {len(self._steps):,} copies of {self.name} do not fit in one array") from None
 
     def _values_at(self, steps: list[int]) -> Iterator[NDArray[Any]]:
         return (copy.values() for copy in self._source.copies(self._id, steps))

@@ -9,8 +9,9 @@ from gradwhy.errors import InputError
 from gradwhy.evidence import Evidence
 from gradwhy.findings import Report
 from gradwhy.history import History
-from gradwhy.store import SUFFIX, Reader
+from gradwhy.store import SUFFIX, Reader, damaged
 from gradwhy.tape import Source, Tape
+from gradwhy.vetting import vetted
 
 SAME_START_S = 600  # allows for loading and for clocks that differ
 
@@ -19,9 +20,10 @@ class Recording(NamedTuple):
     processes: list[tuple[Evidence, Source]]
     config: Config
     whole: bool = False  # all ranks, not only this process
+    path: Path | None = None  # if the user named it, so that it may hold anything
 
     def report(self) -> Report:
-        return diagnose([evidence for evidence, _ in self.processes], self.config, self.whole)
+        return self._diagnose([evidence for evidence, _ in self.processes], self.whole)
 
     def history(self) -> History:
         """Of the first rank, or of the process that trained longest."""
@@ -31,7 +33,16 @@ class Recording(NamedTuple):
         notes, stride = list(evidence.notes), evidence.copy_stride
         if stride:
             notes.append(f"to stay within the budget, copies were thinned to every {stride:,} steps and the last")
-        return History(diagnose([evidence], self.config).parameters, tape, notes, thinned=bool(stride))
+        return History(self._diagnose([evidence], whole=False).parameters, tape, notes, thinned=bool(stride))
+
+    def _diagnose(self, processes: list[Evidence], whole: bool) -> Report:
+        try:
+            return diagnose(processes, self.config, whole)
+        except Exception as error:  # the rules rely on fields agreeing with each other, in more ways than can be listed
+            if self.path is None:
+                raise
+            cause = f"its evidence contradicts itself, or gradwhy has a bug ({type(error).__name__})"
+            raise InputError(f"cannot diagnose {self.path}: {cause}") from error
 
 
 def from_files(readers: list[Reader], config: Config | None = None) -> Recording:
@@ -44,12 +55,21 @@ def from_files(readers: list[Reader], config: Config | None = None) -> Recording
 def open_path(path: Path) -> Recording:
     """A run file, or a folder with the files of one job, at any depth."""
     if not path.is_dir():
-        return from_files([Reader(path)])
-    files = {file: Reader(file) for file in sorted(path.rglob(f"*{SUFFIX}"))}
+        return from_files([_read(path)])._replace(path=path)
+    files = {file: _read(file) for file in sorted(path.rglob(f"*{SUFFIX}"))}
     if not files:
         raise InputError(f"{path} holds no {SUFFIX} file")
     _refuse_mixture(files)
-    return from_files(list(files.values()))
+    return from_files(list(files.values()))._replace(path=path)
+
+
+def _read(path: Path) -> Reader:
+    reader = Reader(path)
+    try:
+        reader.processes = {number: vetted(evidence) for number, evidence in reader.processes.items()}
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, error) from None
+    return reader
 
 
 def _refuse_mixture(files: dict[Path, Reader]) -> None:

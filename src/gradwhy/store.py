@@ -1,8 +1,10 @@
 """The run file: one SQLite database, which docs/run-files.md describes. Nothing in it is pickled."""
 
 import contextlib
+import errno
 import functools
 import sqlite3
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,14 @@ import numpy as np
 
 from gradwhy.errors import InputError
 from gradwhy.evidence import Evidence
-from gradwhy.tape import FIGURES, Changes, Copy, Figures
+from gradwhy.tape import FIGURES, MAX_FIGURE_STEPS, Changes, Copy, Figures
 
 FORMAT_VERSION = 1
 APPLICATION_ID = b"gwhy"
 SUFFIX = ".gradwhy"
 PART_BYTES = 1 << 28  # SQLite's limit for one value is 1 GB
 LOCK_WAIT_S = 30
+MAX_STEP = 1 << 50  # the figures keep steps as floats
 DTYPES = {
     "bfloat16": "<i2",
     "float16": "<f2",
@@ -28,6 +31,7 @@ DTYPES = {
     "complex128": "<c16",
 }
 
+_SIGNS_OF_DAMAGE = (sqlite3.Error, OSError, ValueError, TypeError, OverflowError, RecursionError, msgspec.DecodeError)
 _TABLES = {
     "run": "id TEXT NOT NULL, settings BLOB NOT NULL",
     "evidence": "process INTEGER PRIMARY KEY, record BLOB NOT NULL",
@@ -35,6 +39,7 @@ _TABLES = {
     "copies": "process INTEGER, parameter INTEGER, step INTEGER, part INTEGER, dtype TEXT, shape TEXT, data BLOB,"
     " PRIMARY KEY (process, parameter, step, part)",
 }
+_DEFINITIONS = [f"CREATE TABLE {name} ({columns})" for name, columns in _TABLES.items()]
 
 
 def encode(value: object) -> bytes:
@@ -43,6 +48,8 @@ def encode(value: object) -> bytes:
 
 
 def _header(path: Path) -> bytes:
+    if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+        raise OSError(errno.EINVAL, "it is not a regular file")
     with path.open("rb") as file:
         return file.read(100)
 
@@ -50,6 +57,26 @@ def _header(path: Path) -> bytes:
 def is_run_file(path: Path) -> bool:
     header = _header(path)
     return header.startswith(b"SQLite format 3\0") and header[68:72] == APPLICATION_ID
+
+
+def _has_our_tables(database: sqlite3.Connection) -> bool:
+    """To the letter: a view or a computed column in their place would have SQLite run what the file says."""
+    return {sql for (sql,) in database.execute("SELECT sql FROM sqlite_master")} >= {*_DEFINITIONS}
+
+
+def damaged(name: object, cause: object) -> InputError:
+    return InputError(f"{name} is truncated or damaged: {_one_line(cause)}")
+
+
+def _one_line(cause: object) -> str:
+    """An error may quote the file, at any length and with escape codes."""
+    return "".join(character if character.isprintable() else "?" for character in str(cause)[:200])
+
+
+def _step(value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value <= MAX_STEP:
+        raise ValueError("a step is not a count")
+    return value
 
 
 class Writer:
@@ -63,12 +90,12 @@ class Writer:
         self._database = sqlite3.connect(path, LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
         self._database.executescript("PRAGMA synchronous = OFF; PRAGMA auto_vacuum = FULL;")
         with self._transaction() as database:
-            tables = [name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-            if "run" not in tables or not self._owns_file():
-                for name in tables:
-                    database.execute('DROP TABLE "{}"'.format(name.replace('"', '""')))
-                for name, columns in _TABLES.items():
-                    database.execute(f"CREATE TABLE {name} ({columns})")
+            if not _has_our_tables(database) or not self._owns_file():
+                query = "SELECT type, name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE ?"
+                for kind, name in database.execute(query, ("sqlite_%",)).fetchall():
+                    database.execute('DROP {} "{}"'.format(kind, name.replace('"', '""')))
+                for definition in _DEFINITIONS:
+                    database.execute(definition)
                 database.execute(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 database.execute("INSERT INTO run VALUES (?, ?)", (run, encode(settings)))
@@ -80,7 +107,7 @@ class Writer:
             yield self._database
 
     def _owns_file(self) -> bool:
-        return bool(self._database.execute("SELECT * FROM run").fetchone()[0] == self._run)
+        return bool(self._database.execute("SELECT id FROM run").fetchone() == (self._run,))
 
     def write(self, record: bytes, figures: dict[int, Figures], changes: Changes | None = None) -> None:
         new = {step: rows for step, rows in figures.items() if self._figures.get(step) is not rows}
@@ -122,12 +149,12 @@ class Reader:
         self._check_header()
         self._run = None
         with self._open() as database:
-            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-            if not tables >= _TABLES.keys():
-                raise ValueError("a table is missing")
-            self._run, settings = database.execute("SELECT id, settings FROM run").fetchone()
+            row = database.execute("SELECT id, settings FROM run").fetchone()
+            if row is None or not isinstance(row[0], str):
+                raise ValueError("the run has no id")
+            self._run, settings = row
             self.settings = msgspec.msgpack.decode(settings, type=dict[str, tuple[str, ...]])
-            rows = database.execute("SELECT process, record FROM evidence").fetchall()
+            rows = self._rows(database, "SELECT process, record FROM evidence")
             self.processes = {number: msgspec.msgpack.decode(record, type=Evidence) for number, record in rows}
 
     @property
@@ -152,15 +179,29 @@ class Reader:
             uri = f"{self._path.as_uri()}?mode=rw"
             with contextlib.closing(sqlite3.connect(uri, LOCK_WAIT_S, uri=True)) as database:
                 database.execute("PRAGMA trusted_schema = OFF")
+                if not _has_our_tables(database):
+                    raise ValueError("a table is missing or altered")
                 if self._run is not None and database.execute("SELECT id FROM run").fetchone() != (self._run,):
                     raise InputError(f"{self._name} has been replaced by another run; load it again")
                 yield database
         except InputError:
             raise
         except sqlite3.OperationalError as error:
-            raise InputError(f"cannot read {self._name}: {error}") from None
-        except (sqlite3.Error, ValueError, TypeError, KeyError, RecursionError, msgspec.DecodeError) as error:
-            raise InputError(f"{self._name} is truncated or damaged: {error}") from None
+            raise InputError(f"cannot read {self._name}: {_one_line(error)}") from None
+        except MemoryError:
+            raise InputError(f"cannot read {self._name}: there is not enough memory") from None
+        except _SIGNS_OF_DAMAGE as error:
+            raise damaged(self._name, error) from None
+
+    def _rows(self, database: sqlite3.Connection, query: str, *arguments: int) -> list[Any]:
+        """No more than the file can hold: pages that point to the same pages yield their rows without end."""
+        rows, taken, size = [], 0, 0
+        for row in database.execute(query, arguments):
+            taken += sum(len(cell) if isinstance(cell, bytes | str) else 1 for cell in row)
+            if taken > size and taken > (size := self._path.stat().st_size):
+                raise ValueError("its rows take more bytes than it has")
+            rows.append(row)
+        return rows
 
     def tape(self, process: int) -> "SavedTape":
         return SavedTape(self, process)
@@ -168,31 +209,35 @@ class Reader:
 
 class SavedTape:
     def __init__(self, reader: Reader, process: int) -> None:
-        self._open = reader._open
+        self._open, self._rows = reader._open, reader._rows
         self._process = process
 
     def figures(self) -> dict[int, Figures]:
         with self._open() as database:
             query = "SELECT step, parameters, figures FROM figures WHERE process = ?"
-            found = {}
-            for step, parameters, values in database.execute(query, (self._process,)).fetchall():
+            rows, found = self._rows(database, query, self._process), {}
+            if len(rows) > 2 * MAX_FIGURE_STEPS:  # a plot has a cell for every parameter at every step
+                raise ValueError(f"it has figures for {len(rows):,} steps")
+            for step, parameters, values in rows:
                 numbers = np.frombuffer(parameters, "<i8")
-                found[int(step)] = Figures(numbers, np.frombuffer(values, "<f8").reshape(len(numbers), len(FIGURES)))
+                found[_step(step)] = Figures(numbers, np.frombuffer(values, "<f8").reshape(len(numbers), len(FIGURES)))
             return found
 
     def kept_steps(self, parameter: int) -> list[int]:
         with self._open() as database:
-            query = "SELECT step FROM copies WHERE process = ? AND parameter = ? AND part = 0 ORDER BY step"
-            return [int(step) for (step,) in database.execute(query, (self._process, parameter))]
+            query = "SELECT step, part FROM copies WHERE process = ? AND parameter = ? ORDER BY step"
+            return [_step(step) for step, part in self._rows(database, query, self._process, parameter) if part == 0]
 
     def copies(self, parameter: int, steps: list[int]) -> Iterator[Copy]:
         query = "SELECT dtype, shape, data FROM copies WHERE process = ? AND parameter = ? AND step = ? ORDER BY part"
         with self._open() as database:
             for step in steps:
-                parts = database.execute(query, (self._process, parameter, step)).fetchall()
+                parts = self._rows(database, query, self._process, parameter, step)
                 if not parts:
                     raise InputError(f"the run has moved on from step {step}; take its history again")
                 dtype, shape, _ = parts[0]
+                if dtype not in DTYPES:
+                    raise ValueError("a copy has an unknown type")
                 bits = np.frombuffer(b"".join(data for _, _, data in parts), DTYPES[dtype])
                 yield Copy(dtype, bits.reshape([int(size) for size in str(shape).split(",") if size]))
 
