@@ -16,6 +16,7 @@ ENVIRONMENTS = {
     ".venv": [["install", TORCH, "-e", ".[dev]"]],
     # fastai brings a torchvision that does not import beside a CPU build of torch, and then stops Transformers.
     ".venv-libraries": [["install", TORCH, "pytest", *LIBRARIES, "-e", ".[plot]"], ["uninstall", "-y", "torchvision"]],
+    ".venv-gluon": [["install", "mxnet==1.9.1", "numpy<1.24", "pytest", "pytest-xdist", "-e", ".[plot]"]],
 }
 PYTEST = ["-m", "pytest", "-q"]
 RUFF = [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."]]
@@ -24,6 +25,7 @@ TASKS = {
     "test": (".venv", [[*PYTEST, "-n", "2"]]),
     "test-slow": (".venv", [[*PYTEST, "-n", "2", "-m", "slow"]]),
     "test-libraries": (".venv-libraries", [[*PYTEST, "tests/libraries"]]),
+    "test-gluon": (".venv-gluon", [[*PYTEST, "-n", "2", "tests/gluon"]]),
     "lint": (".venv", [*RUFF, ["-m", "mypy"], ["-c", LINT_IMPORTS]]),
     "docs": (".venv", [["-c", WRITE_FINDINGS]]),
     "benchmark": (".venv", [[f"benchmarks/{name}.py"] for name in ("overhead", "history", "explain", "merge")]),

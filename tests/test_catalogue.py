@@ -7,7 +7,8 @@ from harness import check_faulty, check_healthy, run_source
 from gradwhy import catalogue
 
 PAGE = Path(__file__).parents[1] / "docs" / "findings.md"
-ONE_PROCESS = [code for code in catalogue.CODES if code != "replicas-diverged"]  # test_ranks.py runs that one
+ELSEWHERE = ("replicas-diverged", "grad-overwritten")  # run by the tests of ranks, and of Gluon
+ONE_PROCESS = [code for code in catalogue.CODES if code not in ELSEWHERE]
 
 
 def examples(code):

@@ -1,6 +1,8 @@
 """Is my network learning, and if not, which line stops it?
 
-The public interface is the `gradwhy` command and the names in `__all__`. Every submodule is private.
+The public interface is the `gradwhy` command and the names in `__all__`. Of the submodules, only
+`gradwhy.gluon` and the callbacks in `gradwhy.integrations` are public.
+
 """
 
 from typing import TYPE_CHECKING, Any

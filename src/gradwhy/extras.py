@@ -12,4 +12,5 @@ class MissingExtraError(InputError, ImportError):
 def require(module: str, purpose: str, package: str | None = None) -> None:
     """Checks without importing, which can take seconds."""
     if importlib.util.find_spec(module) is None:
-        raise MissingExtraError(f"{purpose} needs {package or module}: `pip install {package or module}`")
+        pin = " 'numpy<1.24'" if importlib.util.find_spec("mxnet") else ""  # or pip would leave mxnet unable to import
+        raise MissingExtraError(f"{purpose} needs {package or module}: `pip install {package or module}{pin}`")

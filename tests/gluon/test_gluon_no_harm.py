@@ -59,7 +59,7 @@ def test_same_bits_with_dropout_and_batch_norm(net, scale, hybridize):
     for options in ({}, {"opening_ops": 0, "history": True, "keep": ("*",)}, {"explain": True}):
         watched = run_source(source, **options)
         assert (watched.stdout, watched.error, watched.report.complete) == (bare.stdout, None, True), options
-        assert [finding.code for finding in watched.alarms] == ["zero-gradient"] * (not scale)
+        assert {finding.code for finding in watched.alarms} == (set() if scale else {"zero-gradient"})
 
 
 def test_the_failure_of_an_op_still_reaches_the_user():

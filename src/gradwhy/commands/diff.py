@@ -13,7 +13,7 @@ from gradwhy.present import terminal
 def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
     summary = "say which weights changed between two checkpoints, and by how much"
     parser = commands.add_parser("diff", help=summary, description=summary, allow_abbrev=False)
-    parser.add_argument("old", type=Path, metavar="OLD", help="a torch, safetensors or npz file, or a folder of shards")
+    parser.add_argument("old", type=Path, metavar="OLD", help="a torch, safetensors, npz or .params file, or a folder")
     parser.add_argument("new", type=Path, metavar="NEW", help="the later checkpoint, in any of those formats")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every tensor's numbers as JSON")
     parser.set_defaults(command=_diff)

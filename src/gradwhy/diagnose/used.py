@@ -52,7 +52,7 @@ def freeze_ineffective(case: Case) -> Iterator[Finding]:
         yield case.finding(
             "freeze-ineffective", "error", found, attempt.site, message, fix, stuck=False, label="this freezes nothing"
         )
-    drifting = [p for p in case.open() if p.coasted_frozen >= 2 and not p.trainable]
+    drifting = [p for p in case.open() if p.coasted_frozen >= 2 and not p.trainable and case.holders(p)]
     for site, found in grouped(drifting, lambda p: p.frozen_at).items():
         holder = case.holders(found[0])[-1]
         fix = case.words.stop_drift.format(holder.name)

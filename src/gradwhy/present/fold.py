@@ -25,10 +25,10 @@ def fold(names: list[str], everyone: list[str]) -> str:
             alike.setdefault((before, *rest[1:]), {})[rest[0] if rest else ""] = count
         entries = Counter({ranges(list(counts)).join(parts): sum(counts.values()) for parts, counts in alike.items()})
     shown = [
-        _short(entry) + (f" ({count})" if count > 1 else "") for entry, count in list(entries.items())[:MAX_ENTRIES]
+        _short(entry) + (f" ({count:,})" if count > 1 else "") for entry, count in list(entries.items())[:MAX_ENTRIES]
     ]
     others = sum(list(entries.values())[MAX_ENTRIES:])
-    return ", ".join(shown) + (f" and {others} more" if others else "")
+    return ", ".join(shown) + (f" and {others:,} more" if others else "")
 
 
 def _short(name: str) -> str:

@@ -91,6 +91,8 @@ class _Splitter(Observer):
     def _named(self) -> dict[str, variables.Variable]:
         self.survey.refresh()
         pairs = [pair for pair in self.registry.weights.items() if pair[1].listed and not pair[1].passing]
+        models = {weight.record.model for _, weight in pairs if weight.record.reaches_loss or weight.record.reached}
+        pairs = [pair for pair in pairs if pair[1].record.model in models]
         return {
             self.evidence.name_of(weight.record): variable for variable, weight in pairs if variable.array is not None
         }

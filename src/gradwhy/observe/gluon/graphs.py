@@ -1,5 +1,6 @@
 """The graph of a hybridized block or a SymbolBlock, and the line that made each of its nodes."""
 
+import itertools
 import json
 import weakref
 from collections import defaultdict
@@ -12,10 +13,14 @@ from gradwhy.observe.common import vocabulary
 from gradwhy.observe.common.registry import Registry
 from gradwhy.observe.gluon import ops, probes
 from gradwhy.observe.gluon.variables import Variable
-from gradwhy.observe.sites import Where
+from gradwhy.observe.sites import Position, Where
 from gradwhy.observe.weak import WeakIdMap
 
 MAX_LOOSE_NODES = 100_000
+
+
+class Within(Where):
+    """The frames inside a block. The rest of the stack differs from call to call."""
 
 
 class Node(NamedTuple):
@@ -24,6 +29,9 @@ class Node(NamedTuple):
     inputs: list[int]
     where: Where | None
     stored: bool  # its line only loaded it, or is not known
+
+    def called_from(self, call: Where) -> Where:
+        return Where(self.where.stack + call.stack) if isinstance(self.where, Within) else self.where or call
 
 
 class Graph(NamedTuple):
@@ -61,7 +69,7 @@ def where_of_op(name: str, registry: Registry) -> Where:
 class Graphs:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._building: list[list[_Made]] = []
+        self._building: list[tuple[list[Position], list[_Made]]] = []  # with the line that calls the block
         self._built: WeakIdMap[list[_Made]] = WeakIdMap()  # by block
         self._loose: dict[str, tuple[Where, bool]] = {}  # made outside `hybrid_forward`, or loaded
         self._graphs: WeakIdMap[tuple[Any, Graph]] = WeakIdMap()
@@ -70,18 +78,20 @@ class Graphs:
     def begin(self, block: gluon.HybridBlock, *_: object) -> object:
         if block._cached_graph:
             return None
-        self._building.append([])
+        self._building.append((sites.here().stack[:1], []))
         return block
 
     def end(self, block: gluon.HybridBlock, *_: object) -> None:
-        self._built[block] = self._building.pop()
+        self._built[block] = self._building.pop()[1]
 
     def made(self, handle: int, args: Any, kwargs: Any, keys: list[str], values: Any, name: str, *_: object) -> None:
         op = ops.plain_name(ops.operator_at(handle), dict(zip(keys, values, strict=True)))
         where = where_of_op(op, self._registry)
         if self._building:
             inputs = [value.name for value in (*(args or ()), *(kwargs or {}).values())]
-            self._building[-1].append(_Made(name, where, inputs))
+            caller, made = self._building[-1]
+            inner = list(itertools.takewhile(lambda position: position not in caller, where.stack))
+            made.append(_Made(name, Within(inner) if len(inner) < len(where.stack) else where, inputs))
         elif len(self._loose) < MAX_LOOSE_NODES:
             self._loose[name] = where, False
 

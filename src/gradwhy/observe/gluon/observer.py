@@ -178,6 +178,7 @@ class Observer(Clock):
     def view_of(self, trainer: gluon.Trainer, where: Where | None = None) -> TrainerView:
         view = self.views.get(trainer)
         if view is None:
+            self.refresh_survey()  # so that weights are listed in the order of the model, not by name
             view = self.views[trainer] = TrainerView(trainer)
             if where is not None:
                 self.optimizers.adopt(view, where)

@@ -308,7 +308,7 @@ class Tracer:
 
     def after_cached(self, block: gluon.HybridBlock, inputs: Sequence[Array], result: object) -> None:
         graphs, outputs = self._observer.graphs, arrays_in(result)
-        graph = graphs.of(block)
+        graph, call = graphs.of(block), sites.here()
         given = dict(zip(graph.inputs, inputs, strict=True))
         summaries = {head: summary_of(output) for head, output in zip(graph.heads, outputs, strict=True)}
         made: list[Op | None] = []
@@ -320,7 +320,7 @@ class Tracer:
             else:
                 heard = self.heard.forward.get(node.name)
                 summary = heard.popleft() if heard else summaries.get(index) or Summary(numel=2)
-                op = self._op(node.op, node.where or sites.here(), [made[entry] for entry in node.inputs], summary)
+                op = self._op(node.op, node.called_from(call), [made[entry] for entry in node.inputs], summary)
                 if op is not None and op.graph:
                     op.node, self.details[op].node = node.name if node.stored else "", node.name
                 made.append(op)
@@ -329,5 +329,5 @@ class Tracer:
         for parameter in block.collect_params().values() if graph.dropped and autograd.is_recording() else ():
             weight = self._observer.events.weight_of(variables.of_parameter(parameter))
             if weight is not None and parameter.name in graph.dropped and not weight.record.reaches_loss:
-                blocker = Blocker("dropped", "", graph.dropped[parameter.name].site(), exact=False)
+                blocker = Blocker("dropped", "", graph.dropped[parameter.name].site() or call.site(), exact=False)
                 weight.block(blocker, self._observer.evidence.time)
