@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -10,23 +11,42 @@ import wrapt
 _ABSENT = object()
 
 
+@dataclass(eq=False)
+class _Patch:
+    owner: Any
+    name: str
+    value: object
+    original: object
+    wanted: bool = True
+
+    def retire(self) -> None:
+        """A patch with another over it stays, and passes calls through, until that one has gone."""
+        self.wanted = False
+        while (top := _uppermost(self.owner, self.name)) and not top.wanted:
+            _in_place.remove(top)
+            if top.original is _ABSENT:
+                delattr(top.owner, top.name)
+            else:
+                setattr(top.owner, top.name, top.original)
+
+
+_in_place: list[_Patch] = []  # of all watchers, which may stop in any order
+
+
+def _uppermost(owner: Any, name: str) -> _Patch | None:
+    value = vars(owner).get(name, _ABSENT)
+    return next((p for p in reversed(_in_place) if p.owner is owner and p.name == name and p.value is value), None)
+
+
 class Patches:
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
 
     def set(self, owner: Any, name: str, value: object) -> None:
-        original = vars(owner).get(name, _ABSENT)
+        patch = _Patch(owner, name, value, vars(owner).get(name, _ABSENT))
         setattr(owner, name, value)
-
-        def undo() -> None:
-            if vars(owner).get(name) is not value:
-                return  # someone has patched over ours, which stays below theirs and passes calls through
-            if original is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
-
-        self._undo.append(undo)
+        _in_place.append(patch)
+        self._undo.append(patch.retire)
 
     def after_import(self, module: str, action: Callable[[ModuleType], None]) -> None:
         waiting = [action]  # an import hook cannot be taken back, but it can be emptied
