@@ -30,12 +30,9 @@ def check(options: argparse.Namespace, *others: Path | None) -> None:
 
 
 def write(options: argparse.Namespace, report: Report, recording: "Recording") -> None:
-    try:
-        if options.json is not None:
-            options.json.write_text(json.render(report), encoding="utf-8")
-        if options.html is not None:
-            from gradwhy.present import html
+    if options.json is not None:
+        outputs.write(options.json, json.render(report))
+    if options.html is not None:
+        from gradwhy.present import html
 
-            options.html.write_text(html.page(report, recording.history()), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or 'the report'}: {error.strerror}") from None
+        outputs.write(options.html, html.page(report, recording.history()))

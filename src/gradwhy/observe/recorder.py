@@ -13,8 +13,9 @@ from typing import Literal
 
 from gradwhy import outputs, store
 from gradwhy.evidence import Evidence
+from gradwhy.observe import tracebacks
 from gradwhy.options import Options
-from gradwhy.tape import Copy, Tape
+from gradwhy.tape import Changes, Copy, Tape
 
 WRITE_INTERVAL_S = 0.25
 MAX_WRITING_SHARE = 0.005  # of the wall time
@@ -42,11 +43,15 @@ class Recorder:
         self._saved_file: store.Writer | None = None
         self._thread: threading.Thread | None = None
         self._done = threading.Event()
+        self._unsaved: list[Changes] = []  # outlasts a Ctrl-C in the middle of a write
+        self._has_written = self._has_fallen_behind = False
+        self._inherited_time: int | None = None
 
     def _after_fork(self) -> None:
         _inherited.extend([self._own_file, self._saved_file])
         finished = self._done.is_set()
         self._begin()
+        self._inherited_time = self.evidence.time
         self.tape.after_fork()
         if finished:
             self._done.set()
@@ -62,11 +67,11 @@ class Recorder:
     def writing(self) -> bool:
         if self.options.save is not None and self._saved_file is None and not self.save_failed:
             return False
-        return self._thread is not None or self.options.folder is None
+        return self._thread is not None or (self.options.folder is None and self.options.save is None)
 
     @property
     def has_own_file(self) -> bool:
-        return self._own_file is not None
+        return self._has_written and self.options.folder is not None
 
     def fail(self, error: Exception) -> None:
         frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -82,8 +87,7 @@ class Recorder:
         """Say it now, and again in the report. A warning would not do: the user's filters may make it an error."""
         if note not in self.evidence.notes:
             self.evidence.notes.append(note)
-            with contextlib.suppress(OSError, ValueError):
-                print(f"gradwhy: {note}", file=sys.stderr)
+            _say(note)
 
     def add_copy(self, parameter: int, step: int, copy: Copy) -> None:
         if not self.save_failed:
@@ -98,32 +102,46 @@ class Recorder:
         if self._done.is_set() or (options.folder is None and options.save is None):
             return
         with _writing:
-            record, figures = store.encode(self.evidence), self.tape.figures()
+            self._has_written = True
             if options.save is not None and not self.save_failed and self.has_trained:
-                try:
-                    self._saved_file = self._saved_file or self._writer(self._saved_path(Path(options.save)))
-                    self._saved_file.write(record, figures, self.tape.take_changes())
-                except Exception as error:  # a full disk ends the recording, not the training
-                    self.save_failed = True
-                    self.tape.take_changes()
-                    self.announce(f"saving to {options.save} stopped at step {self.evidence.steps}: {error}")
-                    record = store.encode(self.evidence)
+                self._save(Path(options.save))
             if options.folder is not None:
-                try:
-                    self._own_file = self._own_file or self._writer(
-                        Path(options.folder, f"{self.process}{store.SUFFIX}")
-                    )
-                    self._own_file.write(record, figures)
-                except Exception as error:
-                    self.options = options._replace(folder=None)
-                    self.announce(
-                        f"the report ends at step {self.evidence.steps}, for want of a place to write: {error}"
-                    )
+                self._write_own_file(Path(options.folder, f"{self.process}{store.SUFFIX}"))
             if self._thread is None and self.evidence.ending == "running":
-                self._thread = threading.Thread(
-                    target=self._keep_writing, args=[self._done], name="gradwhy", daemon=True
-                )
-                self._thread.start()
+                thread = threading.Thread(target=self._keep_writing, args=[self._done], name="gradwhy", daemon=True)
+                with contextlib.suppress(RuntimeError):  # no thread is to be had; then each backward writes
+                    thread.start()
+                    self._thread = thread
+
+    def _save(self, path: Path) -> None:
+        self._unsaved.append(self.tape.take_changes())
+        try:
+            self._saved_file = self._saved_file or self._writer(self._saved_path(path))
+            while self._unsaved:
+                self._saved_file.write(store.encode(self.evidence), self.tape.figures(), self._unsaved[0])
+                del self._unsaved[0]
+        except Exception as error:  # a full disk ends the recording, not the training
+            if tracebacks.raised_by_user(error):
+                raise
+            self.save_failed, self._unsaved = True, []
+            self.announce(f"saving to {path} stopped at step {self.evidence.steps}: {error}")
+
+    def _write_own_file(self, path: Path) -> None:
+        """Evidence is written whole, so a write that succeeds makes up for all that failed."""
+        behind = path.with_suffix(outputs.BEHIND_SUFFIX)
+        try:
+            self._own_file = self._own_file or self._writer(path)
+            self._own_file.write(store.encode(self.evidence), self.tape.figures())
+            if self._has_fallen_behind:
+                behind.unlink(missing_ok=True)
+        except Exception as error:
+            if tracebacks.raised_by_user(error):
+                raise
+            with contextlib.suppress(OSError):
+                behind.touch()
+            if not self._has_fallen_behind:
+                self._has_fallen_behind = True
+                _say(f"cannot write in {path.parent}, so the report may end at step {self.evidence.steps}: {error}")
 
     def _saved_path(self, path: Path) -> Path:
         if path.is_dir():
@@ -150,8 +168,14 @@ class Recorder:
     def finish(self, ending: Literal["finished", "stopped", "raised"]) -> None:
         evidence = self.evidence
         evidence.ending = ending
-        if evidence.time or evidence.parameters or evidence.failures:
-            self.write()
+        idle_fork = evidence.time == self._inherited_time and not self._has_written  # all it knows is its parent's
+        if (evidence.time or evidence.parameters or evidence.failures) and not idle_fork:
+            try:
+                self.write()
+            except Exception as error:
+                if tracebacks.raised_by_user(error):
+                    raise
+                self.fail(error)
         self._done.set()
         with _writing:
             for file in (self._own_file, self._saved_file):
@@ -165,6 +189,11 @@ class Recorder:
     def resume(self) -> None:
         self.evidence.ending = "running"
         self._done = threading.Event()
+
+
+def _say(note: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        print(f"gradwhy: {note}", file=sys.stderr)
 
 
 def _after_fork_in_child() -> None:
