@@ -17,9 +17,10 @@ from gradwhy import config, launch, outputs, saved, store
 from gradwhy.commands import documents
 from gradwhy.diagnose import verdict
 from gradwhy.errors import InputError
-from gradwhy.findings import Report
+from gradwhy.evidence import Evidence
 from gradwhy.options import Options
 from gradwhy.present import terminal
+from gradwhy.tape import Tape
 
 STEPS_BEFORE_SURE = 10  # a symptom must last this long to be printed while training runs
 USAGE = "gradwhy run [options] (SCRIPT | -m MODULE) [ARGS...]"
@@ -49,12 +50,12 @@ def _run(options: argparse.Namespace) -> int:
     if options.save and (options.save.endswith(("/", os.sep)) or os.path.isdir(options.save)):
         outputs.check_folder(Path(options.save))
     elif options.save:
-        outputs.check(Path(options.save), store.is_run_file)
+        outputs.check(Path(options.save), store.is_run_file, journal=True)
     elif options.keep:
         raise InputError("--keep needs --save, which is where the copies go")
     child = Options(
         run=os.urandom(16).hex(),
-        folder=tempfile.mkdtemp(prefix="gradwhy-"),
+        folder=_temporary_folder(),
         save=options.save and os.path.abspath(options.save),
         settings=dataclasses.asdict(settings),
         steps=options.steps,
@@ -68,11 +69,18 @@ def _run(options: argparse.Namespace) -> int:
     if options.eager:
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
     session = _Session(options, child, settings)
-    status = launch.run(arguments, child, session.poll, session.finish)
-    report = session.finish(failed=status > 0)
+    status = launch.run(arguments, child, session)
     if status < 0:
         return launch.die_by(-status)
-    return status or int(report is None or report.has_error)
+    return status or int(not session.passed)
+
+
+def _temporary_folder() -> str:
+    """Only its name. It is made once a signal can no longer leave it behind."""
+    try:
+        return os.path.join(tempfile.gettempdir(), f"gradwhy-{os.urandom(8).hex()}")
+    except OSError:
+        raise InputError("cannot write a temporary file anywhere; set TMPDIR to a folder with room") from None
 
 
 class _Session:
@@ -84,6 +92,16 @@ class _Session:
         self._settings = settings
         self._folder = Path(child.folder or "")
         self._printed: set[tuple[str, int]] = set()
+        self.passed = False  # the report has been written, and holds no error
+
+    def open(self) -> None:
+        try:
+            self._folder.mkdir(0o700)
+        except OSError as error:
+            raise InputError(f"cannot write in {self._folder.parent}: {error.strerror}; set TMPDIR") from None
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _recording(self) -> saved.Recording:
         return saved.from_files(store.read_folder(self._folder), self._settings)
@@ -100,27 +118,37 @@ class _Session:
                 self._printed.add(key)
                 _say(terminal.render_early(report, finding, colour=terminal.wants_colour(sys.stderr)))
 
-    def finish(self, failed: bool = False) -> Report | None:
-        """Returns None if the report could not be made or written."""
+    def report(self, failed: bool) -> None:
         try:
+            kept = self._saved_run()
             recording = self._recording()
+            if gap := self._gap():
+                recording = kept if kept and _has_ended(kept) else _admitting(gap, recording)
             report = recording.report()
             if failed and not recording.processes:
                 report.notes = [verdict.FAILED_FIRST]
             gone = sorted({code for code, _ in self._printed} - {finding.code for finding in report.findings})
             report.notes += [f"the {code} that was printed earlier cleared up later in the run" for code in gone]
-            recording = self._saved_run(report) or recording
+            if self._child.save and not kept and not any(e.steps or e.time > 1 for e, _ in recording.processes):
+                report.notes.append(f"nothing was saved, and {self._options.save} is as it was")
+            elif self._child.save and not kept:
+                report.notes.append(f"{self._options.save} does not hold this run")
             _say(terminal.render(report, colour=terminal.wants_colour(sys.stderr)))
-            documents.write(self._options, report, recording)
+            documents.write(self._options, report, kept or recording)  # only the saved file has the copies
+            self.passed = not report.has_error
         except Exception as error:
             _say(f"gradwhy: {error if isinstance(error, InputError) else f'could not finish the report: {error!r}'}\n")
-            return None
-        finally:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        return report
 
-    def _saved_run(self, report: Report) -> saved.Recording | None:
-        """Only the saved file has the copies. If training never began, it still holds the run before."""
+    def _gap(self) -> str | None:
+        """Why the temporary files may end before the run did."""
+        if not os.access(self._folder, os.W_OK):
+            return f"its temporary folder in {self._folder.parent} was removed or made read-only"
+        if any(self._folder.glob(f"*{outputs.BEHIND_SUFFIX}")):
+            return f"it could not write the last steps to {self._folder.parent}"
+        return None
+
+    def _saved_run(self) -> saved.Recording | None:
+        """If training never began, the file still holds the run before; and a later run may have taken it over."""
         if self._child.save is None:
             return None
         path = Path(self._child.save)
@@ -128,8 +156,17 @@ class _Session:
             readers = store.read_folder(path) if path.is_dir() else [store.Reader(path)]
             if ours := [reader for reader in readers if reader.run == self._child.run]:
                 return saved.from_files(ours, self._settings)
-        report.notes.append(f"nothing was saved, and {self._options.save} is as it was")
         return None
+
+
+def _has_ended(recording: saved.Recording) -> bool:
+    return bool(recording.processes) and all(evidence.ending != "running" for evidence, _ in recording.processes)
+
+
+def _admitting(failure: str, recording: saved.Recording) -> saved.Recording:
+    processes = recording.processes or [(Evidence(), Tape(1, 0))]
+    processes[0][0].failures.append(failure)
+    return recording._replace(processes=processes)
 
 
 def _whole_number(least: int) -> Callable[[str], int]:
