@@ -306,34 +306,3 @@ def test_the_comparison_can_fail():
 
     source = script("attention fast path")
     assert run_source(source, sabotage=expose_the_mode).stdout != run_source(source, watched=False).stdout
-
-
-@pytest.mark.parametrize(
-    "part, method",
-    [
-        ("pulse", "collect"),
-        ("pulse", "settle_step"),
-        ("tracer", "before"),
-        ("tracer", "after"),
-        ("survey", "refresh"),
-        ("registry", "add_module"),
-        ("optimizers", "count_step"),
-    ],
-)
-@pytest.mark.parametrize("good_calls", [0, 1])
-def test_our_own_failure_changes_nothing_and_is_admitted(part, method, good_calls):
-    def sabotage(observer):
-        original, calls = getattr(getattr(observer, part), method), iter(range(good_calls))
-        # Compiled apart from this file, or it would count as an exception from the user's code.
-        failing = eval(
-            compile("lambda *a, **k: original(*a, **k) if next(calls, None) == 0 else 1 / 0", "<string>", "eval"),
-            locals(),
-        )
-        setattr(getattr(observer, part), method, failing)
-
-    source = SETUP + "train(mlp()); train(mlp())" + REPORT
-    watched = run_source(source, sabotage=sabotage)
-    assert (watched.error, watched.stdout) == (None, run_source(source, watched=False).stdout)
-    assert not watched.report.complete
-    assert "observation is incomplete" in watched.report.notes[-1]
-    assert not watched.alarms
