@@ -1,6 +1,7 @@
 """Random training scripts as source text. A seed gives a healthy one, in which one fault can be planted."""
 
 import random
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -213,6 +214,11 @@ def _in_forward(program, when, *statements):
     program.forward.insert(place, when(program.random.choice(statements)))
 
 
+def _start_away_from_zero(program):
+    """A weight that stays next to zero starves those before it, which would be a second fault."""
+    program.layers = [text.replace("zeros", "randn") for text in program.layers]
+
+
 @fault("graph-cut", late=True)
 def cut(program, when):
     ways = ["x.detach()", "x.data", "torch.tensor(x.tolist())", "torch.from_numpy(x.detach().numpy())"]
@@ -237,6 +243,7 @@ def flatten(program, when):
 
 @fault("vanishing-gradient")
 def fade(program, when):
+    _start_away_from_zero(program)
     _in_forward(program, when, f"x = x.detach() + 1e-20 * x  {MARK}")
 
 
@@ -293,6 +300,7 @@ def clear_too_early(program, when):
 @fault("grad-accumulating")
 def never_clear(program, when):
     program.need_optimizer()
+    program.optimizer = re.sub(r"lr=[^,)]+", "lr=1e-3", program.optimizer)  # or the pile ends in NaN
     program.clear = ""
     program.step += f"  {MARK}"
 
@@ -337,7 +345,7 @@ def rebuild_optimizer(program, when):
 
 @fault("update-lost")
 def shrink_the_rate(program, when):
-    program.layers = [text.replace("zeros", "randn") for text in program.layers]  # any step can change a zero
+    _start_away_from_zero(program)
     program.optimizer, program.optimizer_mark = "SGD({}, lr=1e-30)", f"  {MARK}"
     program.step += f"  {MARK}"
 

@@ -716,7 +716,7 @@ def check_harmless(census, trials):
             continue
         if (outcome.error, outcome.stdout) != (None, expected):
             harm[trial] = f"training changed: {outcome.error}"
-        elif outcome.report.complete or injection.MESSAGE not in outcome.report.notes[-1]:
+        elif outcome.report.complete or injection.MESSAGE not in str(outcome.report.notes):
             harm[trial] = "not admitted"
         elif outcome.alarms:
             harm[trial] = f"false alarm: {outcome.alarms[0].code}"

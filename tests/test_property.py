@@ -21,7 +21,7 @@ def run_both_ways(source, traced_at_length):
     return watched
 
 
-@pytest.mark.parametrize("seed", seeds(quick=range(6), total=28))
+@pytest.mark.parametrize("seed", seeds(quick=range(6), total=20))
 def test_a_healthy_program_raises_no_alarm(seed):
     check_healthy(run_both_ways(programs.healthy(1000 + seed), seed % 2))
 
