@@ -280,6 +280,7 @@ def add_inert_term(program, when):
 
 @fault("aliased-snapshot")
 def keep_false_copy(program, when):
+    program.by_hand = UPDATES_BY_HAND[0]  # `p.data = new` would leave a true copy behind
     program.after_step.append(f"if step == 5:\n    best = net.state_dict()  {MARK}")
     program.after_step.append("if step == STEPS - 1:\n    net.load_state_dict(best)")
 
