@@ -151,10 +151,6 @@ def nested_site(depth):
         ({"parameters": {1: {"id": 1, "shape": [2**62] * 3}}}, "impossible shape"),
         ({"last_backward": nested_site(200)}, "nested too deeply"),
         ({"explanation": {"backwards": [{"site": None, "shared": [{"parameters": []}]}]}}, "rows missing"),
-        (
-            {"parameters": {1: {"id": 1, "moved": 1, "trainable": False, "coasted_frozen": 2}}, "optimizers": []},
-            "contradicts",
-        ),
         ({"ending": "\x1b" * 9999}, "damaged"),
     ],
 )

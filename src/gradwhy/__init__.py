@@ -26,6 +26,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "gluon":
+        return __import__("gradwhy.gluon", fromlist=[name])
     if name not in _HOMES:
         raise AttributeError(f"module 'gradwhy' has no attribute {name!r}")
     return getattr(__import__(f"gradwhy.{_HOMES[name]}", fromlist=[name]), name)

@@ -56,7 +56,8 @@ def _header(path: Path) -> bytes:
 
 def is_run_file(path: Path) -> bool:
     header = _header(path)
-    return header.startswith(b"SQLite format 3\0") and header[68:72] == APPLICATION_ID
+    blank = header[28:32] == b"\0\0\0\1" and header[40:44] == bytes(4)  # one page and no schema: a start that failed
+    return header.startswith(b"SQLite format 3\0") and (header[68:72] == APPLICATION_ID or blank)
 
 
 def _has_our_tables(database: sqlite3.Connection) -> bool:

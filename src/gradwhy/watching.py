@@ -136,7 +136,7 @@ def watch(
     if isinstance(every, bool) or not hasattr(every, "__index__") or every < 1:
         raise InputError(f"every must be a whole number of at least 1, not {every!r}")
     if save is not None:
-        outputs.check(Path(save), store.is_run_file)
+        outputs.check(Path(save), store.is_run_file, journal=True)
     settings = config.load(Path())
     options = Options(
         run=uuid.uuid4().hex,

@@ -109,6 +109,10 @@ def zero(case: Case) -> Iterator[Finding]:
         if p.cancels.hits and p.cancels.until >= p.zero.since:
             continue
         blocker = case.blocker(p, ("zero",), p.zero.since)
+        origin = case.evidence.origin
+        spoilt = origin is not None and p.zero.since_step >= origin.step and any(q.non_finite for q in case.parameters)
+        if spoilt and not (blocker and blocker.flat):
+            continue  # `abs` and `clamp` have slope 0 at NaN
         if not p.zero.always and not (blocker and blocker.flat) and _settled(case, p, blocker):
             continue
         if blocker is None:

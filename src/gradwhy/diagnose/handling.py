@@ -100,7 +100,8 @@ def accumulating(case: Case) -> Iterator[Finding]:
     def mostly(p: Parameter) -> bool:
         return p.carried.holds or p.carried.hits >= max(0.7 * p.carried.looks, 2)
 
-    carrying = [p for p in case.open() if mostly(p) and _step_site(case, p) and not _misbuilt(case, p)]
+    candidates = [*case.open(), *(p for p in case.parameters if p.non_finite)]  # it may be why they diverged
+    carrying = [p for p in candidates if mostly(p) and _step_site(case, p) and not _misbuilt(case, p)]
     for site, found in grouped(carrying, lambda p: _step_site(case, p)).items():
         holders = case.holders(found[0])
         clear = case.words.clear.format(holders[-1].name) if holders else case.words.clear_by_hand

@@ -28,7 +28,7 @@ def stale_parameter(case: Case) -> Iterator[Finding]:
         old = [p for p in old if not p.reached or p.dry.holds]
         models = {p.model for p in old if p.retired}
         # A model that has been built again under the same name has replaced the old one whole.
-        names = {number: model.name for number, model in case.evidence.models.items()}
+        names = {number: model.name.rpartition(".")[2] for number, model in case.evidence.models.items()}
         twins = {(names.get(p.model or -1), p.path): p.model for p in old}
         newer = [p for p in case.open() if p.order > optimizer.order and not case.holders(p) and not p.moved]
         newer = [p for p in newer if p.reached and p.trainable and optimizer.steps and p.standing != "container"]

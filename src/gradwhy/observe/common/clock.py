@@ -129,9 +129,20 @@ class Clock(ABC):
         self.guard.run(self._close)
         self.guard.open = False
         self.mode.allowance = 0
-        self.guard.patches.undo()
-        self.lineage.clear()
         self.backward, self.stepping.active = None, []
+        for tidy in (self._lift_trace, self.guard.patches.undo, self._let_go):
+            try:
+                tidy()
+            except Exception as error:
+                if self.guard.is_users(error):
+                    raise
+                self.recorder.fail(error)
+
+    @abstractmethod
+    def _lift_trace(self) -> None: ...
+
+    def _let_go(self) -> None:
+        self.lineage.clear()
         if self.chronicle is not None:
             self.chronicle.release()
 

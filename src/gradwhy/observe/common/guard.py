@@ -1,5 +1,6 @@
 """The one way into our code from the user's program. Nothing that goes wrong behind it comes back out."""
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -38,7 +39,8 @@ class Guard:
         except Exception as error:
             if self.is_users(error):
                 raise
-            self._on_failure(error)
+            with contextlib.suppress(Exception):  # tidying up may meet the same bug
+                self._on_failure(error)
             return None
         finally:
             thread.busy = False

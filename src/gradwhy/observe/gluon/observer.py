@@ -72,8 +72,7 @@ class Observer(Clock):
     def _weights_below(self, model: gluon.Block) -> Iterable[Variable]:
         return map(variables.of_parameter, parameters_below(model))
 
-    def stop(self) -> None:
-        super().stop()
+    def _lift_trace(self) -> None:
         self.tracer.next_backward()
 
     def _halt(self, error: Exception) -> None:

@@ -61,8 +61,7 @@ class Observer(Clock):
     def _weights_below(self, model: torch.nn.Module) -> Iterable[Tensor]:
         return parameters_below(model)
 
-    def stop(self) -> None:
-        super().stop()
+    def _lift_trace(self) -> None:
         self.mode.place(False)
 
     def _close(self) -> None:
