@@ -159,7 +159,7 @@ def test_an_exception_stops_the_watching_and_the_next_fit_carries_on(fit, kind):
     assert torch.autograd.backward is backward
     assert callback.report.steps == 3
     fit(net, [callback])
-    assert callback.report.steps > STEPS
+    assert callback.report.steps == 3 + STEPS
 
 
 @pytest.mark.parametrize(
@@ -239,7 +239,7 @@ def test_fastai_saves_and_exports(tmp_path):
     predictions, _ = load_learner("export.pkl").get_preds(dl=learn.dls.valid)
     assert torch.equal(predictions, learn.get_preds()[0])
     learn.fit(1)
-    assert learn.gradwhy.report.steps > STEPS
+    assert learn.gradwhy.report.steps == 2 * STEPS
     assert learn.gradwhy.report.findings == []
 
 
