@@ -3,7 +3,9 @@
 import importlib
 import inspect
 
+import pytest
 import torch
+from command import gradwhy, python, report, write
 from torch import nn
 from torch.overrides import BaseTorchFunctionMode
 from torch.utils.checkpoint import checkpoint
@@ -102,3 +104,82 @@ def test_compiled_calls_can_be_bracketed():
     private.around_compiled_calls(compiled.dynamo_ctx, lambda: calls.append("in") or (lambda: calls.append("out")))
     compiled(torch.ones(1))
     assert calls == ["in", "out"]
+
+
+def test_norms_and_modes():
+    tensors = [torch.tensor([3.0, -4.0], dtype=torch.float16) * 1000, torch.tensor([torch.nan], dtype=torch.float16)]
+    assert [str(norm.item()) for order in (2, torch.inf) for norm in private.norms(tensors, order)] == [
+        "5000.0",
+        "nan",
+        "4000.0",
+        "nan",
+    ]
+    with BaseTorchFunctionMode():
+        assert private.has_any_mode()
+    assert not private.has_any_mode()
+
+
+def test_what_a_node_holds():
+    x = torch.ones(2, 3, requires_grad=True)
+    node = x.log().grad_fn
+    assert [tensor.data_ptr() for tensor in private.held_tensors(node)] == [x.data_ptr()]
+    assert (private.unpack_hooks(node), private.input_layouts(node)) == ([], [((2, 3), torch.float32)])
+    assert len(private.unpack_hooks(checkpoint(torch.log, x, use_reentrant=False).grad_fn)) == 1
+    assert [private.saved_reduction(nn.MSELoss(reduction=kind)(x, x).grad_fn) for kind in ("mean", "sum")] == [1, 2]
+    assert private.edge_of(x)[0].variable is x
+    assert private.base_of(x[0]) is x
+
+
+def test_a_version_can_be_put_back():
+    x = torch.ones(1).add_(1)
+    private.set_version(x, 0)
+    assert private.version(x) == 0
+
+
+def test_a_custom_functions_class_and_forward_hooks():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            return x * 2
+
+    assert private.function_of(Double.apply(torch.ones(1, requires_grad=True)).grad_fn) is Double
+    layer = nn.Linear(1, 1)
+    assert not private.has_forward_hooks([layer])
+    layer.register_forward_hook(print)
+    assert private.has_forward_hooks([layer])
+
+
+def test_functional_gradients_and_gathered_parameters_are_made_where_we_look():
+    from torch.distributed.fsdp._fully_shard._fsdp_param import FSDPParam
+
+    assert list(inspect.signature(getattr(*private.functional_gradient())).parameters)[1::2] == ["argnums", "args"]
+    assert "nn.Parameter(" in inspect.getsource(FSDPParam.init_unsharded_param)
+
+
+def test_this_torch_has_every_name():
+    assert private.LOST == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, code, complete",
+    [
+        ("_C._is_fwd_grad_enabled", "zero-gradient", True),
+        ("_foreach_norm", "zero-gradient", True),
+        ("_C._dynamo.eval_frame._FrameAction", "zero-gradient", True),
+        ("_C._DisableTorchDispatch", None, False),
+    ],
+)
+def test_a_missing_name_costs_one_ability_and_a_note(tmp_path, name, code, complete):
+    write(tmp_path, "for _ in range(12): step(fault=True)\nprint(net.weight.tolist())")
+    # This import hook goes in ahead of gradwhy's own.
+    (tmp_path / "older_torch.py").write_text(
+        "import wrapt.importer as hooks\n"
+        f"hooks._post_import_hooks.get('torch', []).insert(0, lambda torch: exec('del torch.{name}'))"
+    )
+    (tmp_path / "start.py").write_text("import older_torch, runpy; runpy.run_path('train.py')")
+    result = gradwhy(tmp_path, "run", "--json", "report.json", "start.py")
+    found = report(tmp_path)
+    assert result.stdout == python(tmp_path, "train.py").stdout
+    assert ([finding["code"] for finding in found["findings"]], found["complete"]) == ([code] * bool(code), complete)
+    assert any(f"has no `{name}`" in note for note in found["notes"])

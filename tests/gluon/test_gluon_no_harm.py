@@ -85,7 +85,7 @@ def test_the_users_own_op_hook_goes_on_hearing():
     [
         ("pulse", "collect"),
         ("pulse", "pass_over"),
-        ("pulse", "settle_step"),
+        ("pulse", "note_fed"),
         ("tracer", "invoked"),
         ("tracer", "after_cached"),
         ("survey", "refresh"),

@@ -74,8 +74,8 @@ class Recorder:
         return self._has_written and self.options.folder is not None
 
     def fail(self, error: Exception) -> None:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        failure = f"{type(error).__name__}: {error}"[:200] + f" ({Path(frame.filename).name}:{frame.lineno})"
+        places = [f" ({Path(at.filename).name}:{at.lineno})" for at in traceback.extract_tb(error.__traceback__)]
+        failure = "".join([f"{type(error).__name__}: {error}"[:200], *places[-1:]])
         if failure not in self.evidence.failures and len(self.evidence.failures) < 5:
             self.evidence.failures.append(failure)
 

@@ -62,6 +62,17 @@ class Schedule:
         self._requests += 1
         return True
 
+    def look_is_due(self, time: int, step: int) -> bool:
+        return time >= self._next_look or self._look.covers(time, step)
+
+    def quiet_passes(self, time: int, step: int) -> int:
+        """How many backward passes, each with a step, can go by before there is anything to look at or to trace."""
+        start = self._options.trace_from
+        if self._opening or self._look.covers(time, step) or self._trace.covers(time, step):
+            return 0
+        until_asked = start - 4 - step if start is not None and step < start + 20 else LONGEST_TRACE_GAP
+        return min(self._next_look - time, self._next_trace - time - 1, until_asked)
+
     def looks(self, time: int, step: int) -> bool:
         if time >= self._next_look and not self._look.covers(time, step):
             self._look.extend(time, step, 1, 1)

@@ -39,6 +39,9 @@ class WeakIdMap(Generic[V]):
         reference = self._entries.pop(id(key), None)
         return None if reference is None else reference.value
 
+    def reference(self, key: object) -> Callable[[], Any]:
+        return self._entries[id(key)]
+
     def at(self, key_id: int) -> Any:
         """The key that has this id, if it is still alive."""
         reference = self._entries.get(key_id)

@@ -1,63 +1,18 @@
 """Records the history: every parameter's figures whenever the pulse looks, and exact copies of the kept ones."""
 
 import difflib
-import math
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from gradwhy.config import matches
-from gradwhy.observe.common.probes import SAMPLE_SIZE, Probes, Tensor
+from gradwhy.observe.common.meter import UNOPENED, Meter, Opening
+from gradwhy.observe.common.probes import SAMPLE_SIZE, Tensor
 from gradwhy.observe.common.pulse import Pair
+from gradwhy.observe.common.readings import Reading, Readings
 from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.recorder import Recorder
 from gradwhy.tape import COPY_OVERHEAD
 
 EXACT_ELEMENTS = 2_000_000  # in all; the tensors that do not fit are measured on a sample
-
-
-class Meter:
-    """Measures how far one weight moves."""
-
-    def __init__(self, probes: Probes, tensor: Tensor, exact: bool) -> None:
-        self._probes = probes
-        self.exact = exact
-        gradient = None if exact or tensor.grad is None else probes.sample(tensor.grad)
-        # A sample would miss the few rows of an embedding that move, so these are summed into buckets instead.
-        self.sparse = not exact and tensor.grad is not None and (gradient is None or (gradient == 0).mean() > 0.5)
-        self.start = self.read(tensor)
-        self.before: NDArray[Any] | None = None
-        self.size_before = self.gradient = math.nan
-        self.opened_step = 0
-
-    def read(self, tensor: Tensor) -> NDArray[Any] | None:
-        probes = self._probes
-        return (probes.elements if self.exact else probes.buckets if self.sparse else probes.sample)(tensor)
-
-    def open(self, tensor: Tensor, step: int) -> None:
-        self.before, self.opened_step = self.read(tensor), step
-        self.size_before = self._probes.norm(tensor)
-
-    def close(self, tensor: Tensor, rate: float | None) -> list[float]:
-        now, before, self.before = self.read(tensor), self.before, None
-        update, drift = self._distance(tensor, now, before), self._distance(tensor, now, self.start)
-        ratio = update if update in (0, math.inf) else update / self.size_before if self.size_before else math.nan
-        gradient, self.gradient = self.gradient, math.nan
-        return [gradient, update, ratio, drift, math.nan if rate is None else rate]
-
-    def _distance(self, tensor: Tensor, now: NDArray[Any] | None, old: NDArray[Any] | None) -> float:
-        if now is None or old is None or now.shape != old.shape:
-            return math.nan
-        with np.errstate(all="ignore"):
-            change = now - old
-            distance = math.sqrt(np.square(change, out=change).sum())
-            if not 1e-15 < distance < 1e15:  # squares underflow and overflow, and an infinity may have stood still
-                change = np.subtract(now, old, dtype=np.float64, where=now != old, out=np.zeros(now.shape))
-                distance = math.sqrt(np.square(change, out=change).sum())
-        scale = 1.0 if self.exact or self.sparse else math.sqrt(self._probes.count(tensor) / now.size)
-        return distance * scale if math.isfinite(distance) else math.inf
 
 
 @dataclass
@@ -68,7 +23,8 @@ class Kept:
 
 
 class Chronicle:
-    def __init__(self, recorder: Recorder, registry: Registry) -> None:
+    def __init__(self, recorder: Recorder, registry: Registry, readings: Readings) -> None:
+        self._readings = readings
         self._recorder = recorder
         self._evidence = recorder.evidence
         self._options = recorder.options
@@ -81,6 +37,10 @@ class Chronicle:
         self._recorded_step = -1
         self._step_opened = False
         self.only: set[Weight] | None = None  # what `keep` chooses from
+
+    @property
+    def keeps(self) -> bool:
+        return bool(self._kept)
 
     def _enrol(self) -> list[Pair]:
         """Take the starting values of the weights that have joined the training."""
@@ -139,39 +99,50 @@ class Chronicle:
                 if kept.step < step:
                     self._copy(weight, kept, final)
 
+    def _read(self, pairs: list[Pair]) -> list[Reading]:
+        found: dict[Weight, Reading] = {}
+        for kind in {self._meters[weight].kind for _, weight in pairs}:
+            alike = [pair for pair in pairs if self._meters[pair[1]].kind == kind]
+            found.update(zip((w for _, w in alike), self._readings.ask(kind, [t for t, _ in alike]), strict=True))
+        return [found[weight] for _, weight in pairs]
+
+    def _open(self, pairs: list[Pair], gradients: list[Tensor | None], step: int) -> None:
+        sizes, norms = (
+            self._readings.ask("norm", [tensor for tensor, _ in pairs]),
+            self._readings.ask("norm", gradients),
+        )
+        for (_, weight), *opening in zip(pairs, self._read(pairs), sizes, norms, strict=True):
+            self._meters[weight].opening, self._meters[weight].opened_step = Opening(*opening), step
+
     def after_backward(self, gradients: dict[Weight, Tensor], in_closure: bool) -> None:
-        for tensor, weight in self._enrol():
-            meter = self._meters[weight]
-            if in_closure and weight.held:
-                if not self._step_opened:
-                    meter.open(tensor, -2)
-            elif not (weight.held and weight.stepped_time):
-                meter.open(tensor, self._evidence.steps)
-                meter.gradient = self._probes.norm(gradients[weight]) if weight in gradients else 0.0
+        pairs = self._enrol()
+        if in_closure and not self._step_opened:
+            held = [pair for pair in pairs if pair[1].held]
+            self._open(held, [None] * len(held), -2)
+        free = [(tensor, w) for tensor, w in pairs if not (w.held and (in_closure or w.stepped_time))]
+        self._open(free, [gradients.get(weight) for _, weight in free], self._evidence.steps)
         self._step_opened |= in_closure
         self._say_unmatched()
 
     def after_stretch(self) -> None:
         """Everything up to the next backward belongs to the update of the weights that no optimizer steps."""
-        step = self._evidence.steps
-        due = [w for w, meter in self._meters.items() if meter.before is not None and meter.opened_step == step - 1]
+        last = self._evidence.steps - 1
+        due = [w for w, meter in self._meters.items() if meter.opening is not UNOPENED and meter.opened_step == last]
         self._record([(self._registry.weights.at(weight.key), weight) for weight in due], [None] * len(due))
 
     def before_step(self, pairs: list[Pair]) -> None:
         self._step_opened = True
         if any(weight not in self._meters for _, weight in pairs):
             self._enrol()
-        for tensor, weight in pairs:
-            if (meter := self._meters.get(weight)) is not None:
-                meter.open(tensor, -2)
-                meter.gradient = 0.0 if tensor.grad is None else self._probes.norm(tensor.grad)
+        pairs = [pair for pair in pairs if pair[1] in self._meters]
+        self._open(pairs, [tensor.grad for tensor, _ in pairs], -2)
 
     def after_step(self, pairs: list[Pair], rates: list[float | None], looked: bool, closure: bool) -> None:
         self._step_opened = False
         if looked:
-            for tensor, weight in pairs if closure else ():
-                if (meter := self._meters.get(weight)) is not None:
-                    meter.gradient = 0.0 if tensor.grad is None else self._probes.norm(tensor.grad)
+            late = [(self._meters[w], tensor.grad) for tensor, w in pairs if closure and w in self._meters]
+            for (meter, _), norm in zip(late, self._readings.ask("norm", [grad for _, grad in late]), strict=True):
+                meter.opening = meter.opening._replace(gradient=norm)
             self._record(pairs, rates)
         if self._kept and self._recorder.tape.wants(self._evidence.steps):
             for _, weight in pairs:
@@ -179,14 +150,25 @@ class Chronicle:
                     self._copy(weight, kept, final=True)
 
     def _record(self, pairs: list[Pair], rates: list[float | None]) -> None:
-        rows = {
-            weight.record.id: self._meters[weight].close(tensor, rate)
-            for (tensor, weight), rate in zip(pairs, rates, strict=True)
-            if weight in self._meters and tensor is not None
-        }
-        if rows:
-            self._recorded_step = self._evidence.steps
-            self._recorder.tape.add_figures(self._evidence.steps, rows)
+        known = [
+            (pair, rate)
+            for pair, rate in zip(pairs, rates, strict=True)
+            if pair[1] in self._meters and pair[0] is not None
+        ]
+        if not known:
+            return
+        step = self._recorded_step = self._evidence.steps
+        rows = []
+        for ((_, weight), rate), now in zip(known, self._read([pair for pair, _ in known]), strict=True):
+            meter = self._meters[weight]
+            rows.append((weight.record.id, meter, meter.opening, now, rate))
+            meter.opening = UNOPENED
+
+        def add() -> None:
+            figures = {number: meter.figures(opening, now.value, rate) for number, meter, opening, now, rate in rows}
+            self._recorder.tape.add_figures(step, figures)
+
+        self._readings.then(add)
 
     def bring_up_to_date(self, final: bool) -> None:
         """For a reader: the latest values, and the drift up to them."""
@@ -194,7 +176,7 @@ class Chronicle:
         if final and self._recorded_step < self._evidence.steps:
             pairs = [pair for pair in self._registry.taking_part() if pair[1] in self._meters]
             for _, weight in pairs:
-                self._meters[weight].before = None
+                self._meters[weight].opening = UNOPENED
             self._record(pairs, [None] * len(pairs))
 
     def release(self) -> None:

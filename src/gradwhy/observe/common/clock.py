@@ -15,11 +15,12 @@ from gradwhy.observe.common.dataflow import Op
 from gradwhy.observe.common.guard import Guard
 from gradwhy.observe.common.lineage import Lineage
 from gradwhy.observe.common.nonfinite import NonFinite
-from gradwhy.observe.common.optimizers import Optimizers
+from gradwhy.observe.common.optimizers import AnyOptimizer, Optimizers
 from gradwhy.observe.common.probes import Probes, Tensor
 from gradwhy.observe.common.pulse import Pair, Pulse
+from gradwhy.observe.common.readings import Readings, Remote
 from gradwhy.observe.common.registry import Registry
-from gradwhy.observe.common.stepping import Stepping
+from gradwhy.observe.common.stepping import Step, Stepping
 from gradwhy.observe.common.survey import Survey
 from gradwhy.observe.recorder import Recorder
 from gradwhy.observe.sites import Where
@@ -65,17 +66,25 @@ class Clock(ABC):
     non_finite: NonFinite
     mode: Mode
 
-    def __init__(self, recorder: Recorder, framework: str, probes: Probes, rates_come_late: bool = False) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        framework: str,
+        probes: Probes,
+        remote: Remote | None = None,
+        rates_come_late: bool = False,
+    ) -> None:
         self.recorder = recorder
         self.evidence = evidence = recorder.evidence
         evidence.framework = framework
         self.registry = registry = Registry(evidence, probes)
-        self.pulse = Pulse(evidence, registry)
+        self.readings = Readings(probes, remote)
+        self.pulse = Pulse(evidence, registry, self.readings)
         self.optimizers = Optimizers(evidence, registry)
         self.clippings = Clippings(evidence, registry)
         self.schedule = schedule.Schedule(recorder.options)
         self.backward: Pass | None = None
-        self.chronicle = Chronicle(recorder, registry) if recorder.options.history else None
+        self.chronicle = Chronicle(recorder, registry, self.readings) if recorder.options.history else None
         self.stepping = Stepping(self, rates_come_late)
         self._halted = False
         self._can_trace = True
@@ -114,6 +123,7 @@ class Clock(ABC):
 
     def bring_up_to_date(self) -> None:
         """For a reader. An update by hand is otherwise only noticed by the next backward."""
+        self.readings.fetch()
         if self.backward is None and not self.stepping.active:
             if self.pulse.moved_by_hand():
                 self.end_stretch()
@@ -150,7 +160,8 @@ class Clock(ABC):
         if not (self.evidence.time or self.evidence.optimizers or self.evidence.out_of_memory):
             self.evidence.parameters.clear()
             return
-        self.pulse.ending = True
+        self.readings.at_once = self.pulse.ending = True
+        self.readings.fetch()
         self.end_stretch()
         self.pulse.note_changes()
         self.aliases.count_piles()
@@ -189,6 +200,9 @@ class Clock(ABC):
 
     def place_mode(self) -> None:  # noqa: B027
         """For a framework whose trace has to be switched on and off."""
+
+    def step_ended(self, optimizer: AnyOptimizer, step: Step) -> None:  # noqa: B027
+        """That of a stock optimizer, outside any backward."""
 
     def expect_training(self) -> None:
         """Setting up may have spent the trace's allowance before the first step came."""
@@ -233,9 +247,12 @@ class Clock(ABC):
 
     # Backward
 
-    def _open_tick(self) -> bool:
+    def _open_tick(self, backward: Pass) -> bool:
         """Returns whether the ops before this backward were traced."""
         evidence, pulse, traced = self.evidence, self.pulse, self.tracing
+        if traced or pulse.looking or self.schedule.look_is_due(evidence.time, evidence.steps):
+            pulse.read_ahead(backward.roots)
+        self.readings.at_once = traced
         self.end_stretch()
         if traced or self.schedule.looks(evidence.time, evidence.steps):
             self.refresh_survey()
@@ -263,11 +280,7 @@ class Clock(ABC):
         return joint
 
     def _note_loss(self, backward: Pass) -> None:
-        if (
-            self.pulse.looking
-            and backward.roots
-            and (loss := self.registry.probes.largest(backward.roots[0])) is not None
-        ):
+        if self.pulse.looking and backward.roots and (loss := self.readings.largest(backward.roots[0])) is not None:
             self._first_loss = self._first_loss or loss
             self.evidence.loss_converged = loss < 1e-6 * self._first_loss
 
@@ -324,6 +337,8 @@ class Clock(ABC):
         limit, evidence = self.recorder.options.steps, self.evidence
         if limit is not None and not self.stepping.active:
             if evidence.steps >= limit or evidence.time - self.update_time >= max(limit, PASSES_WITHOUT_UPDATE):
+                self.readings.at_once = True
+                self.readings.fetch()
                 self.aliases.count_piles()
                 if self.chronicle is not None:
                     self.chronicle.bring_up_to_date(final=True)

@@ -21,6 +21,7 @@ class Guard:
     def __init__(self, on_failure: Callable[[Exception], None]) -> None:
         self.open = True
         self.thread = ThreadState()
+        self.first: Callable[[], None] | None = None  # to be done before the next action
         self.patches = Patches()
         self._on_failure = on_failure
         self._lock = threading.RLock()
@@ -47,6 +48,8 @@ class Guard:
 
     def _unseen(self, action: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R | None:
         """Act so that the framework takes no notice, or not at all."""
+        if self.first is not None:
+            self.first()
         return action(*args, **kwargs)
 
     def is_users(self, error: Exception) -> bool:
@@ -60,13 +63,15 @@ class Guard:
     def never_compile(function: Callable[..., Any], *, callees: bool) -> None:
         """For a framework that has a compiler."""
 
-    def hook(self, action: Callable[..., object]) -> Callable[..., None]:
+    def hook(self, action: Callable[..., object], unless: Callable[..., object] | None = None) -> Callable[..., None]:
         is_compiling = self.is_compiling
 
         def hook(*args: Any) -> None:
-            if not is_compiling():
+            if not (is_compiling() or (unless and unless(*args))):
                 self.run(action, *args)
 
+        if unless is not None:
+            self.never_compile(unless, callees=True)
         self.never_compile(hook, callees=False)
         return hook
 

@@ -158,7 +158,7 @@ class Optimizers:
         return rates
 
     def _note_rate(self, value: Any, group: Group, stepper: Stepper, looking: bool) -> None:
-        if value is None or not (looking or getattr(value, "is_cpu", True)):
+        if value is None or not (looking or not hasattr(value, "device") or self._registry.probes.on_host(value)):
             return
         rate = group.rate = abs(float(value))
         if group.first_rate is None:
@@ -182,6 +182,9 @@ class Optimizers:
         probes = self._registry.probes
         tensors = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.requires_grad]
         return probes.fingerprint(min(tensors, key=probes.count)) if tensors else None
+
+    def steps_alone(self, stepper: Stepper) -> bool:
+        return self._in_update == self._in_last_update == {stepper}
 
     def update_is_whole(self) -> bool:
         """Whether every optimizer that takes part in an update has had its turn."""

@@ -1,5 +1,6 @@
 """What an observer must be able to measure, and the forms in which it hands the results over."""
 
+import functools
 import math
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ BUCKETS = 1021  # a prime, so that rows of any width fall into different ones
 Tensor = Any
 
 
+@functools.lru_cache(maxsize=4096)
 def sample_stride(count: int) -> int:
     stride = -(-count // SAMPLE_SIZE)
     while math.gcd(stride, count) != 1:  # or it would meet the same few columns
@@ -65,11 +67,14 @@ class Probes(Protocol):
 
     def size_in_bytes(self, tensor: Tensor, /) -> int: ...
 
+    def on_host(self, tensor: Tensor, /) -> bool:
+        """Whether reading it waits for no device."""
+
     def anchor(self, tensor: Tensor, /) -> object:
         """What keeps its values alive."""
 
-    def version(self, gradient: Tensor, /) -> int:
-        """It rises whenever a backward writes to the gradient."""
+    def version(self, tensor: Tensor, /) -> int:
+        """It rises whenever a backward, or an op in place, writes to the tensor."""
 
     def largest(self, tensor: Tensor, /) -> float | None:
         """The largest magnitude. A norm would underflow on tiny gradients and overflow in half precision."""

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 
 from gradwhy.evidence import Evidence, Streak
 from gradwhy.observe import sites
-from gradwhy.observe.common.probes import Fingerprint, Probes, Tensor
+from gradwhy.observe.common.probes import Fingerprint, Tensor
+from gradwhy.observe.common.readings import Reading, Readings
 from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.sites import Where
 
 Pair = tuple[Tensor, Weight]
-HALF_PRECISION = ("float16", "bfloat16")
 
 
 class Pulse:
-    def __init__(self, evidence: Evidence, registry: Registry) -> None:
+    def __init__(self, evidence: Evidence, registry: Registry, readings: Readings) -> None:
+        self._readings = readings
         self._evidence = evidence
         self._registry = registry
         self._probes = registry.probes
@@ -28,17 +30,19 @@ class Pulse:
         self.clearing_all = False
         self.ending = False  # no forward pass follows the last step, so nothing has had the chance to undo it
         self.gradients: dict[Weight, Tensor] = {}  # of the backward in progress
-        self._look_since = 0
+        self.look_since = 0
         self._cleared_by: Where | None = None
         self._before: dict[Weight, tuple[Tensor, Tensor | None, int]] = {}
         self._path: Hashable = None
         self._canary: Weight | None = None
         self._canary_value: Fingerprint | None = None
+        self._canary_version = 0
+        self._canary_hides = False  # it is updated through `.data`, which leaves its version alone
 
     def note(self, streak: Streak, seen: bool) -> None:
         streak.note(seen, self._evidence.time, self._evidence.steps)
 
-    def _watch(self, streak: Streak, seen: bool) -> None:
+    def watch(self, streak: Streak, seen: bool) -> None:
         """Note a symptom whose cause only a trace can show."""
         was_unusual = streak.count >= 2 and streak.unusual
         self.note(streak, seen)
@@ -64,11 +68,14 @@ class Pulse:
         """End the stretch since the last backward. Returns whether code other than an optimizer updated a weight."""
         if not self.looking:
             return self._canary_moved()
+        self._readings.fetch()
         pairs = self._registry.taking_part()
         by_hand = [weight for tensor, weight in pairs if self._compare(tensor, weight, traced)]
         if by_hand:
             self._canary = min(by_hand, key=lambda weight: math.prod(weight.record.shape))
         self._canary_value = self._canary.mark if self._canary else None
+        if self._canary and (tensor := self._registry.weights.at(self._canary.key)) is not None:
+            self._canary_hides = (self._canary_hides or bool(by_hand)) & (not self._canary_written(tensor))
         return bool(by_hand)
 
     def moved_by_hand(self) -> bool:
@@ -92,18 +99,35 @@ class Pulse:
         if self._canary is None or self.step_time == self._evidence.time:
             return False
         tensor = self._registry.weights.at(self._canary.key)
+        if tensor is not None and self._readings.is_remote(tensor):  # reading it would wait for the device
+            return self._canary_written(tensor) or self._canary_hides
         old, self._canary_value = self._canary_value, None if tensor is None else self._probes.fingerprint(tensor)
         return old is not None and self._canary_value is not None and not self._canary_value.same(old)
 
+    def _canary_written(self, tensor: Tensor) -> bool:
+        old, self._canary_version = self._canary_version, self._probes.version(tensor)
+        return old != self._canary_version
+
+    def read_ahead(self, roots: list[Tensor]) -> None:
+        """All that a backward that is looked at reads before it begins."""
+        pairs = [pair for pair in self._registry.weights.items() if self._readings.is_remote(pair[0])]
+        if pairs:
+            self._readings.read_ahead("fingerprint", [tensor for tensor, _ in self._registry.taking_part()])
+            gradients = (tensor.grad for tensor, _ in pairs if tensor.is_leaf)
+            self._readings.read_ahead(
+                "largest", [*roots, *(gradient for gradient in gradients if gradient is not None)]
+            )
+        self._readings.fetch()
+
     def _compare(self, tensor: Tensor, weight: Weight, traced: bool) -> bool:
         record, old, stepped = weight.record, weight.mark, weight.after_step
-        now = weight.mark = self._probes.fingerprint(tensor)
+        now = weight.mark = self._readings.fingerprint(tensor)
         adjacent, fed = weight.mark_time == self._evidence.time - 1, weight.fed_since_mark
         weight.mark_time, weight.after_step, weight.fed_since_mark = self._evidence.time, None, False
         redrawn, weight.redrawn = weight.redrawn, False
         if now is None:
             return False
-        self._check_finite(tensor, weight, now, first=old is None)
+        self.check_finite(tensor, weight, now, first=old is None)
         if old is None:
             return False
         record.changed |= not now.same(old)
@@ -111,13 +135,13 @@ class Pulse:
             record.adjusted += not now.same(stepped)
             # L-BFGS has done its moving before its last backward.
             if weight.step_moved and adjacent and not stepped.same(old) and not self.ending:
-                self._watch(record.undone, now.same(old))
+                self.watch(record.undone, now.same(old))
                 if traced:
                     self.note(record.redrawn, redrawn)
             elif not now.same(stepped) and not fed:
                 record.written += 1
             elif fed and not (weight.step_moved or now.same(old) or now.same(stepped)):
-                self._fed(weight, now.move_from(old) or 1.0, changed=True)  # the step's result is written later
+                self.note_fed(weight, now.move_from(old) or 1.0, changed=True)  # the step's result is written later
             return False
         if now.same(old):
             if fed and not (weight.held and weight.stepped_time > weight.reached_time - 1):
@@ -129,13 +153,13 @@ class Pulse:
             return False
         if weight.held and not adjacent and weight.stepped_time:
             return False  # steps that we did not look at
-        self._fed(weight, now.move_from(old) or 1.0, changed=True)
+        self.note_fed(weight, now.move_from(old) or 1.0, changed=True)
         weight.pending = 0
         if not weight.held and adjacent:
-            self._consume(weight, weight.gradient or 0.0)
+            self.consume(weight, weight.gradient or 0.0)
         return adjacent
 
-    def _check_finite(self, tensor: Tensor, weight: Weight, now: Fingerprint, first: bool) -> None:
+    def check_finite(self, tensor: Tensor, weight: Weight, now: Fingerprint, first: bool) -> None:
         record = weight.record
         if first:
             weight.born_non_finite = bool(np.isinf(now.values).any())  # such as a CRF's forbidden transitions
@@ -150,7 +174,7 @@ class Pulse:
         if not self.looking:
             for _, weight in self._registry.weights.items():
                 weight.consumed, weight.carry, weight.gradient = 0.0, None, None
-            self.looking, self._look_since = True, self._evidence.time
+            self.looking, self.look_since = True, self._evidence.time
             self.close(traced=False)
 
     def before_backward(self, where: Where, spoilt: bool) -> None:
@@ -167,7 +191,7 @@ class Pulse:
             if weight.replaces:
                 continue
             if self.looking and (weight.consumed or (weight.pending and weight.gradient)):
-                size = 0.0 if gradient is None else self._probes.largest(gradient)
+                size = 0.0 if gradient is None else self._readings.largest(gradient)
                 empty = size == 0
                 if weight.consumed and weight.carry is not False and size is not None:
                     weight.carry = not empty and (weight.carry or not weight.held or size >= 0.999 * weight.consumed)
@@ -189,6 +213,12 @@ class Pulse:
                 if gradient is not None and (gradient is not old or self._probes.version(gradient) != version):
                     reached.append((tensor, weight, gradient))
         return self.deliver(reached, direct=False)
+
+    def were_empty(self, weights: list[Weight]) -> None:
+        """For a backward that is only reported once it is under way: these had no gradient when it began."""
+        self._before.update(
+            (weight, (self._before[weight][0], None, 0)) for weight in weights if weight in self._before
+        )
 
     def pass_over(self, weight: Weight) -> None:
         """The backward in progress wrote to its gradient, and still did not reach it."""
@@ -213,7 +243,8 @@ class Pulse:
                 weight.gradient = None
                 self.newcomer |= record.zero.looks < 2 and record.standing == "registered"
         if self.looking:
-            self._measure(reached)
+            sizes = self._readings.ask("largest", [gradient for _, _, gradient in reached])
+            self._readings.then(partial(self._measure, [weight for _, weight, _ in reached], sizes))
             self.gradients.update((weight, gradient) for _, weight, gradient in reached)
         return [(tensor, weight) for tensor, weight, _ in reached]
 
@@ -225,7 +256,7 @@ class Pulse:
         if wasted:
             record.overwritten_from, record.overwritten_at = record.backward, self._evidence.last_backward
 
-    def _note_overwritten(self, weight: Weight) -> None:
+    def note_overwritten(self, weight: Weight) -> None:
         if weight.replaces:
             self.note(weight.record.overwritten, weight.overwritten > 0)
             weight.record.batches_lost = weight.overwritten or weight.record.batches_lost
@@ -233,20 +264,20 @@ class Pulse:
     def gradient_read(self, weight: Weight) -> None:
         weight.gradient_read, self.read_time = True, self._evidence.time
         if weight.pending and not weight.held:  # for an update by hand
-            self._note_overwritten(weight)
+            self.note_overwritten(weight)
             weight.overwritten = 0
 
-    def _measure(self, reached: list[tuple[Tensor, Weight, Tensor]]) -> None:
-        sizes = [(weight, self._probes.largest(gradient)) for _, weight, gradient in reached]
+    def _measure(self, weights: list[Weight], readings: list[Reading]) -> None:
+        sizes = [(weight, reading.value) for weight, reading in zip(weights, readings, strict=True)]
         peak = max((size for _, size in sizes if size is not None and math.isfinite(size)), default=0.0)
         for weight, size in sizes:
             weight.gradient, record = size, weight.record
             if size is None:
                 continue
-            self._watch(record.overflow, not math.isfinite(size))
+            self.watch(record.overflow, not math.isfinite(size))
             weight.fed_since_mark |= size != 0
             if math.isfinite(size):
-                self._watch(record.zero, size == 0)
+                self.watch(record.zero, size == 0)
                 record.gradient = max(record.gradient, size)
                 record.relative_gradient = max(record.relative_gradient, size / peak if size else 0.0)
 
@@ -258,10 +289,15 @@ class Pulse:
 
     def mark_newcomers(self) -> None:
         """Whether a weight takes part may only show in its first backward."""
-        for tensor, weight in self._registry.taking_part():
-            if weight.mark is None:
-                weight.mark, weight.mark_time = self._probes.fingerprint(tensor), self._evidence.time - 1
+        new = [pair for pair in self._registry.taking_part() if pair[1].mark is None]
+        marks = self._readings.ask("fingerprint", [tensor for tensor, _ in new])
+
+        def mark() -> None:
+            for (_, weight), reading in zip(new, marks, strict=True):
+                weight.mark, weight.mark_time = reading.value, self._evidence.time - 1
                 weight.born_non_finite = weight.mark is not None and bool(np.isinf(weight.mark.values).any())
+
+        self._readings.then(mark)
 
     def after_backward(self) -> None:
         self._before, self.gradients = {}, {}
@@ -270,109 +306,27 @@ class Pulse:
         """After an update by hand: the weights that no optimizer holds and that it had no gradient for."""
         for tensor, weight in self._registry.weights.items():
             if weight.listed and not weight.held and tensor.requires_grad:
-                self._watch(weight.record.dry, weight.reached_time <= weight.stepped_time)
+                self.watch(weight.record.dry, weight.reached_time <= weight.stepped_time)
                 weight.stepped_time = self._evidence.time
 
     def updated_by_hand(self, weight: Weight, empty: bool) -> None:
         if weight.gradient and weight.reached_time == self._evidence.time:
-            self._note_cleared(weight, empty)
+            self.note_cleared(weight, empty)
 
-    def _note_cleared(self, weight: Weight, cleared: bool) -> None:
+    def note_cleared(self, weight: Weight, cleared: bool) -> None:
         self.note(weight.record.cleared, cleared)
         if cleared and self._cleared_by is not None:
             weight.record.cleared_at = self._cleared_by.site()
 
-    def _consume(self, weight: Weight, size: float) -> None:
+    def consume(self, weight: Weight, size: float) -> None:
         if weight.carry is not None:
             self.note(weight.record.carried, weight.carry and not weight.direct)
         weight.consumed, weight.carry = size, None
 
-    def _fed(self, weight: Weight, move: float, changed: bool) -> None:
+    def note_fed(self, weight: Weight, move: float, changed: bool) -> None:
         record = weight.record
         record.fed += 1
         record.moved += changed
         record.moved_time = self._evidence.time if changed else record.moved_time
         record.largest_move = max(record.largest_move, move)
         self.note(record.still, not changed)
-
-    def mark_step_start(self, pairs: list[Pair], closure: bool) -> None:
-        for tensor, weight in pairs:
-            unchanged = weight.mark_time == self._evidence.time - 1 and weight.after_step is None and not closure
-            unchanged &= tensor.requires_grad  # other code may have written to a frozen one, as to an EMA copy
-            weight.before_step = weight.mark if unchanged else self._probes.fingerprint(tensor)
-
-    def account_step(self, pairs: list[Pair], last_step: int) -> bool:
-        """What gradients a step is about to use. Returns whether there were any."""
-        time, any_fed = self._evidence.time, False
-        for tensor, weight in pairs:
-            if tensor.requires_grad and tensor.is_leaf:
-                fresh = weight.reached_time > last_step and not (weight.direct and tensor.grad is None)
-                if self.looking:
-                    self._look_at_step(tensor, weight, fresh)
-                fed = fresh or (weight.external and tensor.grad is not None)
-                any_fed |= fed
-                if fresh and weight.replaces:
-                    self._note_overwritten(weight)
-                if not fed or weight.record.dry.count:
-                    self._watch(weight.record.dry, not fed)
-                else:
-                    weight.record.dry.looks += 1
-            weight.pending = weight.lost = weight.overwritten = 0
-            weight.stepped_time = time
-            weight.updates += 1
-        return any_fed
-
-    def _look_at_step(self, tensor: Tensor, weight: Weight, fresh: bool) -> None:
-        record, gradient, time = weight.record, tensor.grad, self._evidence.time
-        size = 0.0 if gradient is None else self._probes.largest(gradient)
-        if not fresh and size and size != weight.step_gradient and weight.reached_time <= weight.stepped_time:
-            weight.external = weight.external or not record.reached
-        if weight.external and size is not None and math.isfinite(size):
-            record.gradient = max(record.gradient, size)
-        weight.step_gradient = size
-        for blocker in weight.latest_blockers:
-            blocker.before_step += blocker.time == time
-        if fresh and not weight.direct and size is not None:
-            if weight.gradient:
-                self._note_cleared(weight, size == 0)
-            whole_cycle = self._look_since < time - 1 or weight.stepped_time == time - 1
-            if size and (weight.lost or whole_cycle):
-                self.note(record.partly_cleared, bool(weight.lost) and not weight.external)
-                record.batches_lost = weight.lost or record.batches_lost
-            if size:
-                self._consume(weight, size)
-
-    def settle_step(self, pairs: list[Pair], rates: list[float | None], custom: bool) -> None:
-        """What a step did to the values. Stock optimizers skip a `.grad` of None; a `custom` one may not."""
-        for (tensor, weight), rate in zip(pairs, rates, strict=True):
-            record, start = weight.record, weight.before_step or weight.mark
-            now = weight.after_step = self._probes.fingerprint(tensor)
-            weight.before_step, weight.step_moved = None, False
-            if start is None or now is None:
-                continue
-            self._check_finite(tensor, weight, now, first=False)
-            changed = not now.same(start)
-            record.changed |= changed
-            size = weight.step_gradient if tensor.requires_grad and not record.dry.count else 0.0
-            if size and math.isfinite(size):
-                if rate != 0 or changed:
-                    weight.step_moved = changed
-                    self._fed(weight, _move(self._probes, tensor, weight, start, now), changed)
-                    self.note(record.coasting, False)
-            elif changed and tensor.grad is None and not custom:
-                record.written += 1
-            elif size == 0:
-                self.note(record.coasting, changed)
-                record.coasted_frozen += changed and not tensor.requires_grad
-
-
-def _move(probes: Probes, tensor: Tensor, weight: Weight, start: Fingerprint, now: Fingerprint) -> float:
-    record, move = weight.record, now.move_from(start)
-    if move > 1e-5 and record.dtype not in HALF_PRECISION:
-        return move
-    gradient = None if tensor.grad is None else probes.sample(tensor.grad)
-    if gradient is None or gradient.shape != now.values.shape or not gradient.any():
-        record.moved_share = max(record.moved_share, float(not now.same(start)))
-        return move or float(not now.same(start))  # the sample missed a sparse gradient, so the checksum decides
-    record.moved_share = max(record.moved_share, float((now.values != start.values)[gradient != 0].mean()))
-    return move

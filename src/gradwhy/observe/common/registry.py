@@ -51,6 +51,7 @@ class Weight:
         self.mark_time = -1
         self.before_step: Fingerprint | None = None
         self.after_step: Fingerprint | None = None
+        self.settled_time = 0  # of the last step that was looked at
         self.step_moved = False
         self.redrawn = False
         self.born_non_finite = False

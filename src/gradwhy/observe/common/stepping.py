@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gradwhy.observe import schedule, sites
 from gradwhy.observe.common.optimizers import AnyOptimizer, Stepper
 from gradwhy.observe.common.pulse import Pair
+from gradwhy.observe.common.step_pulse import StepPulse
 
 if TYPE_CHECKING:
     from gradwhy.observe.common.clock import Clock
@@ -32,6 +33,7 @@ class Stepping:
         self._clock = clock
         self._evidence = clock.evidence
         self._pulse = clock.pulse
+        self._step_pulse = StepPulse(clock.evidence, clock.pulse, clock.readings)
         self._optimizers = clock.optimizers
         self.active: list[Step] = []
 
@@ -60,7 +62,7 @@ class Stepping:
             elif not closure:
                 self._plan_step(stepper)
             if self._pulse.looking:
-                self._pulse.mark_step_start(pairs, closure)
+                self._step_pulse.mark_start(pairs, closure)
             if (chronicle := self._clock.chronicle) is not None:
                 if self._pulse.looking:
                     self._clock.refresh_survey()
@@ -95,7 +97,7 @@ class Stepping:
         last_time, last_backwards = record.time, step.stepper.backwards
         consumed = pulse.step_time == evidence.time
         if step.outermost:
-            fed = pulse.account_step(step.pairs, last_time)
+            fed = self._step_pulse.account(step.pairs, last_time)
             self._note_unfed(step, fed, no_backward=evidence.backwards == last_backwards, consumed=consumed)
             self._clock.blame.stepped([weight for _, weight in step.pairs])
         step.stepper.backwards = evidence.backwards
@@ -129,8 +131,9 @@ class Stepping:
         if step.outermost:
             self._optimizers.after_step(optimizer, step.stepper)
             if pulse.looking:
-                pulse.settle_step(step.pairs, step.rates, custom=not (step.opaque or step.closure))
-                self._clock.non_finite.after_step(step.pairs, step.stepper.record.step_site)
+                self._step_pulse.settle(step.pairs, step.rates, custom=not (step.opaque or step.closure))
+                site = step.stepper.record.step_site
+                self._clock.readings.then(functools.partial(self._clock.non_finite.after_step, step.pairs, site))
             if self._clock.chronicle is not None:
                 self._clock.chronicle.after_step(step.pairs, step.rates, pulse.looking, step.closure)
             if self._clock.backward is None:
@@ -139,6 +142,8 @@ class Stepping:
                 self._clock.write_if_due()
                 if self._optimizers.update_is_whole():
                     self._clock.check_limit()
+                if step.opaque:
+                    self._clock.step_ended(optimizer, step)
         self._clock.place_mode()
 
     def before_scaled_step(self, scaler: Any, optimizer: Any = None, *_: object, **kwargs: object) -> Any:
@@ -156,8 +161,12 @@ class Stepping:
         stepped = stepper.record.steps > steps
         if error is None and (self._pulse.looking or not stepped):
             pairs = self._optimizers.pairs(optimizer, stepper)
-            overflowed = any(weight.record.overflow.count and not weight.step_moved for _, weight in pairs)
-            self._pulse.note(stepper.record.skipped, not stepped or overflowed)
+
+            def note() -> None:
+                overflowed = any(weight.record.overflow.count and not weight.step_moved for _, weight in pairs)
+                self._pulse.note(stepper.record.skipped, not stepped or overflowed)
+
+            self._clock.readings.then(note)
 
 
 @functools.cache

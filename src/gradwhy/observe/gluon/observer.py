@@ -105,7 +105,7 @@ class Observer(Clock):
         return backward
 
     def _tick(self, backward: Backward) -> None:
-        backward.traced = self._open_tick()
+        backward.traced = self._open_tick(backward)
         backward.sources = [op for root in backward.roots if backward.traced and (op := self.tracer.source(root))]
         self._count_tick(backward, backward.sources)
         if backward.traced:

@@ -55,12 +55,17 @@ def size_in_bytes(variable: Variable) -> int:
     return count(variable) * np.dtype(variable.array.dtype).itemsize if variable.array is not None else 0
 
 
+def on_host(_: Tensor) -> bool:
+    """Arrays on a GPU are read one by one, as those on the host are."""
+    return True
+
+
 def anchor(variable: Variable) -> object:
     return variable.parameter and variable.parameter()
 
 
-def version(gradient: Gradient) -> int:
-    return gradient.version
+def version(tensor: Tensor) -> int:
+    return tensor.version if isinstance(tensor, Gradient) else 0
 
 
 def largest(tensor: Tensor) -> float | None:

@@ -17,16 +17,16 @@ class Guard(guard.Guard):
     never_compile = staticmethod(private.never_compile)
 
     def _unseen(self, action: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R | None:
-        if private.in_transform() or _capturing():
+        if private.in_transform() or is_capturing():
             return None
         with private.without_overrides():
             if not private.has_dispatch_mode():
-                return action(*args, **kwargs)
+                return super()._unseen(action, args, kwargs)
             with private.without_dispatch_modes():
-                return action(*args, **kwargs)
+                return super()._unseen(action, args, kwargs)
 
 
-def _capturing() -> bool:
+def is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 

@@ -18,6 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from gradwhy.observe import names, sites, tracebacks
 from gradwhy.observe.common.registry import Weight
 from gradwhy.observe.torch import mode, ops, private, probes
+from gradwhy.observe.torch.cruise import IN_BACKWARD, IN_STEP, WAITING
 from gradwhy.observe.torch.events import parameters_below, resembles_freeze
 from gradwhy.observe.torch.observer import Backward, Observer
 from gradwhy.observe.torch.tracer import tensors_in
@@ -43,6 +44,7 @@ def install(observer: Observer) -> None:
         _tensor_swaps,
     ):
         attach(observer)
+    _compiler(observer)
     mode.hide(observer.mode, observer.guard, observer.place_mode)
 
 
@@ -63,9 +65,40 @@ def _backward(observer: Observer) -> None:
 
         return before
 
-    observer.guard.wrap(Tensor, "backward", start("self", 4, returns=False), observer.after_backward)
+    guard, cruise = observer.guard, observer.cruise
+    original: Any = Tensor.backward
+    watched = guard.around(original, start("self", 4, returns=False), observer.after_backward)
+
+    def cruise_ended(loss: Tensor, error: BaseException | None) -> None:
+        backward, cruise.handed_over = cruise.handed_over, None
+        if backward is not None:
+            backward.roots = [loss]
+            observer.after_backward(backward, None, error)
+
+    @functools.wraps(original)
+    def backward(loss: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return original(loss, *args, **kwargs)
+        try:
+            if args or kwargs or not cruise.begins_backward(loss, sys._getframe(1)):
+                return watched(loss, *args, **kwargs)
+            try:
+                original(loss)
+            except BaseException as error:
+                guard.run(cruise_ended, loss, error)
+                raise
+            if not cruise.ends_backward():
+                guard.run(cruise_ended, loss, None)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+
+    private.never_compile(backward, callees=False)
+    guard.patches.set(Tensor, "backward", backward)
 
     def nested() -> bool:
+        if cruise.phase == IN_BACKWARD:
+            return True
         return observer.backward is not None and observer.backward.thread == threading.get_ident()
 
     observer.guard.wrap(torch.autograd, "backward", start("tensors", 5, returns=False), observer.after_backward, nested)
@@ -108,7 +141,8 @@ def _functional_gradients(observer: Observer) -> None:
     def after(backward: Backward, result: Any, error: BaseException | None) -> None:
         observer.after_backward(backward, result and result[0], error)
 
-    observer.guard.wrap(*private.functional_gradient(), before, after)
+    if private.FUNCTIONAL not in private.LOST:
+        observer.guard.wrap(*private.functional_gradient(), before, after)
 
 
 def _scripted_functions(observer: Observer) -> None:
@@ -155,8 +189,10 @@ def _optimizers(observer: Observer) -> None:
         optimizers.parameters_listed,
         unless=lambda: observer.stepping.active or optimizers.settled,
     )
-    guard.patches.on_undo(register_optimizer_step_pre_hook(guard.hook(observer.stepping.before_step)).remove)
-    guard.patches.on_undo(register_optimizer_step_post_hook(guard.hook(observer.stepping.after_step)).remove)
+    before_step = guard.hook(observer.stepping.before_step, unless=observer.cruise.begins_step)
+    after_step = guard.hook(observer.stepping.after_step, unless=observer.cruise.ends_step)
+    guard.patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
+    guard.patches.on_undo(register_optimizer_step_post_hook(after_step).remove)
 
 
 def _foreign_optimizer(observer: Observer, name: str, module: ModuleType) -> None:
@@ -194,7 +230,7 @@ def _clearing(observer: Observer, owner: type) -> None:
     def after(*_: object) -> None:
         pulse.clearing_all = False
 
-    observer.guard.wrap(owner, "zero_grad", before, after)
+    observer.guard.wrap(owner, "zero_grad", before, after, unless=lambda: observer.cruise.phase == WAITING)
 
 
 def _clipping(observer: Observer) -> None:
@@ -375,8 +411,22 @@ def _grad_mode(observer: Observer) -> None:
     def entering_inference(context: torch.inference_mode) -> None:
         switching(context, not context.mode)
 
-    observer.guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=lambda: observer.stepping.active)
+    observer.guard.wrap(
+        torch.set_grad_enabled,
+        "__init__",
+        switching,
+        unless=lambda: observer.cruise.phase == IN_STEP or observer.stepping.active,
+    )
     observer.guard.wrap(torch.inference_mode, "__enter__", entering_inference)
+
+
+def _compiler(observer: Observer) -> None:
+    def compiling(*_: object, **__: object) -> None:
+        observer.recorder.fail(RuntimeError(private.loss_of(private.COMPILE)))
+        observer.stop()
+
+    if private.COMPILE in private.LOST:  # our frames would be compiled with the user's
+        observer.guard.wrap(torch, "compile", compiling)
 
 
 def _tensor_swaps(observer: Observer) -> None:
@@ -387,6 +437,7 @@ def _tensor_swaps(observer: Observer) -> None:
 
     @functools.wraps(original)
     def swap_tensors(t1: Tensor, t2: Tensor) -> None:
+        observer.guard.run(lambda: None)  # a cruise ends, and lets go of them too
         entries = [(known, tensor, known.pop(tensor)) for known in maps for tensor in (t1, t2)]
         try:
             original(t1, t2)

@@ -102,6 +102,8 @@ class TraceMode(TorchFunctionMode):
 
     def place(self, present: bool) -> None:
         """The stack is not ours. Others pop what they pushed from the top, so we go in at the bottom."""
+        if private.TRACE in private.LOST:
+            return
         (self.placed.add if present else self.placed.discard)(threading.get_ident())
         stack = private.mode_stack()
         if present != any(mode is self for mode in stack):
@@ -121,6 +123,8 @@ def hide(mode: TraceMode, guard: Guard, place: Callable[[], None]) -> None:
     def imported(module: ModuleType) -> None:
         guard.wrap(private.compile_context(module), "__init__", after=built)
 
+    if private.TRACE in private.LOST:
+        return
     mode.on_move = place
     guard.patches.set(torch.overrides, "has_torch_function", has_torch_function)
     guard.patches.after_import(private.COMPILER_MODULE, imported)

@@ -10,6 +10,7 @@ from gradwhy.evidence import Evidence, Mark, Origin, Site
 from gradwhy.observe.common.dataflow import Op
 from gradwhy.observe.common.nonfinite import NonFinite, is_bad, traced_origin
 from gradwhy.observe.common.pulse import Pair
+from gradwhy.observe.common.readings import Readings
 from gradwhy.observe.common.registry import Weight
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import ops, private, probes
@@ -20,21 +21,37 @@ MAX_SHAPES = 8
 
 
 class TorchNonFinite(NonFinite):
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, readings: Readings) -> None:
         super().__init__(evidence)
+        self._readings = readings
         # The last traced graph of each backward. An untraced one of the same shape was made by the same lines.
         self._shapes: dict[Hashable, tuple[list[str], list[tuple[str, Where | None]]]] = {}
-        self._canaries: dict[Hashable, Weight] = {}
+        self.canaries: dict[Hashable, Weight] = {}
         self._found = False
 
     def before_backward(self, roots: list[Tensor], loss: Op | None, where: Where, looking: bool) -> None:
         self._found = False
-        if not any((root.is_cpu or looking) and is_bad(probes.total(root)) for root in roots):
+        if not looking:
+            self.check_later([root for root in roots if not probes.on_host(root)], where, self._evidence.steps)
+        if not any((looking or probes.on_host(root)) and is_bad(self._readings.largest(root)) for root in roots):
             return
         self._found = True
         if not self.ongoing:
             origin = traced_origin(loss) if loss is not None else None
             self._set(origin or self._untraced_origin(roots, where))
+
+    def check_later(self, losses: list[Tensor], where: Where, first_step: int) -> None:
+        """A device is not waited for. The graph is gone by the next look, but the step is known, for `--trace-from`."""
+        if losses:
+            sizes = self._readings.ask("largest", losses)
+
+            def check() -> None:
+                late = next((index for index, size in enumerate(sizes) if is_bad(size.value)), None)
+                if late is not None and not self.ongoing:
+                    self._evidence.origin = Origin("unknown", "", where.site(), first_step + late, exact=False)
+                    self.ongoing = True
+
+            self._readings.then(check)
 
     def after_backward(
         self, roots: list[Tensor], reached: list[Pair], trace: BackwardTrace | None, where: Where, looking: bool
@@ -42,11 +59,13 @@ class TorchNonFinite(NonFinite):
         """Returns whether this is the first backward of a row that is not finite."""
         if trace is not None:
             self._remember(trace, reached, where)
+        if looking and self._readings.pending:
+            return False  # the next loss will tell
         if looking:
             broken = any(is_bad(weight.gradient) for _, weight in reached)
         else:  # NaN spreads towards the input, so one gradient from there tells for all
-            canary = self._canaries.get(where.path)
-            tensor = next((tensor for tensor, weight in reached if weight is canary and tensor.is_cpu), None)
+            canary = self.canaries.get(where.path)
+            tensor = next((tensor for tensor, weight in reached if weight is canary and probes.on_host(tensor)), None)
             broken = tensor is not None and tensor.grad is not None and is_bad(probes.total(tensor.grad))
         onset = (broken or self._found) and not self.ongoing
         if onset and not self._found:
@@ -61,11 +80,11 @@ class TorchNonFinite(NonFinite):
     def _remember(self, trace: BackwardTrace, reached: list[Pair], where: Where) -> None:
         if len(self._shapes) == MAX_SHAPES:
             self._shapes.clear()
-            self._canaries.clear()
+            self.canaries.clear()
         self._shapes[where.path] = trace.names, [(op.name, op.where) if op else ("", None) for op in trace.ops]
         earliest = sorted((pair for pair in reached if pair[1].held or pair[1].record.moved), key=_age)[:3]
         if earliest:
-            self._canaries[where.path] = min(earliest, key=lambda pair: pair[0].numel())[1]
+            self.canaries[where.path] = min(earliest, key=lambda pair: pair[0].numel())[1]
 
     def _known_nodes(self, roots: list[Tensor], where: Where) -> list[tuple[Any, str, Site | None]]:
         nodes = nodes_below([root.grad_fn for root in roots])

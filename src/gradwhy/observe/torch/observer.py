@@ -12,9 +12,12 @@ from torch import Tensor
 from gradwhy.observe import sites
 from gradwhy.observe.common.blame import Blame
 from gradwhy.observe.common.clock import Clock, Pass
+from gradwhy.observe.common.stepping import Step
 from gradwhy.observe.recorder import Recorder
-from gradwhy.observe.torch import memory, private, probes
+from gradwhy.observe.sites import Where
+from gradwhy.observe.torch import memory, private, probes, remote
 from gradwhy.observe.torch.aliases import Aliases
+from gradwhy.observe.torch.cruise import Cruise
 from gradwhy.observe.torch.events import Events, parameters_below
 from gradwhy.observe.torch.graph import BackwardTrace
 from gradwhy.observe.torch.guard import Guard
@@ -44,19 +47,30 @@ class Observer(Clock):
 
     def __init__(self, recorder: Recorder) -> None:
         sites.add_framework(os.path.dirname(torch.__file__))
-        super().__init__(recorder, "torch", probes)
+        super().__init__(recorder, "torch", probes, remote)
         evidence, registry = self.evidence, self.registry
         self.guard = Guard(self._halt)
         self.survey = TorchSurvey(evidence, registry)
         self.events = Events(evidence, registry)
         self.aliases = Aliases(evidence, registry)
         self.lineage = TorchLineage(evidence, registry)
-        self.replicas = Replicas(evidence, registry, self.lineage)
+        self.replicas = Replicas(evidence, registry, self.lineage, self.readings)
         self.tracer = Tracer(self)
         self.blame = Blame(evidence, self.lineage)
-        self.non_finite = TorchNonFinite(evidence)
+        self.non_finite = TorchNonFinite(evidence, self.readings)
         self.mode = TraceMode(self.guard, self.tracer, self._halt_trace)
         self.mode.on_error = self._note_memory
+        self.cruise = Cruise(self)
+
+    def start(self) -> None:
+        for ability in private.LOST.keys() - {private.EXPLAIN}:
+            self.recorder.announce(private.loss_of(ability))
+        if private.OBSERVE in private.LOST:
+            self._halt(RuntimeError(private.loss_of(private.OBSERVE)))
+        if private.TRACE in private.LOST:
+            self._can_trace = False
+            self.recorder.blind("any op, as this version of torch cannot be traced")
+        super().start()
 
     def _weights_below(self, model: torch.nn.Module) -> Iterable[Tensor]:
         return parameters_below(model)
@@ -86,6 +100,9 @@ class Observer(Clock):
         self.replicas.identify()
         super().optimizer_built()
 
+    def step_ended(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
+        self.cruise.consider(optimizer, step)
+
     def alias_taken(self, tensor: Tensor, alias: Tensor) -> None:
         where = sites.here()
         self.aliases.taken(tensor, alias, where)
@@ -93,7 +110,9 @@ class Observer(Clock):
 
     # Backward
 
-    def before_backward(self, roots: list[Tensor], inputs: list[Tensor] | None, returns: bool) -> Backward | None:
+    def before_backward(
+        self, roots: list[Tensor], inputs: list[Tensor] | None, returns: bool, where: Where | None = None
+    ) -> Backward | None:
         if self.backward is not None:
             if self.backward.thread != threading.get_ident() and not private.in_autograd_engine():
                 raise RuntimeError("backward ran in two threads at once, which gradwhy cannot follow")
@@ -101,14 +120,15 @@ class Observer(Clock):
         self.stepping.drop_dead()
         weights = [self.registry.weights.get(tensor) for tensor in inputs or []]
         ticks = not returns or any(weight and (weight.held or not weight.record.input_like) for weight in weights)
-        backward = self.backward = Backward(roots, inputs, returns, ticks, sites.here())
+        backward = self.backward = Backward(roots, inputs, returns, ticks, where or sites.here())
+        self.cruise.where = backward.where if inputs is None else None
         self.place_mode()
         if ticks:
             self._tick(backward)
         return backward
 
     def _tick(self, backward: Backward) -> None:
-        traced = self._open_tick()
+        traced = self._open_tick(backward)
         if self.pulse.looking:
             self.replicas.identify()
         self.replicas.before_backward(backward.where, traced)
@@ -121,6 +141,7 @@ class Observer(Clock):
         self.non_finite.before_backward(backward.roots, backward.loss, backward.where, self.pulse.looking)
         self._note_loss(backward)
         self.pulse.before_backward(backward.where, self.non_finite.ongoing)
+        self.readings.forget_ahead()
 
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
         self.backward = None

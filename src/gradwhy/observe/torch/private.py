@@ -17,8 +17,47 @@ COMPILED_NODE = "CompiledFunctionBackward"
 STATE_DICT_FUNCTION = "_save_to_state_dict"
 CALL_FUNCTION = "_call_impl"
 
-without_overrides = _C.DisableTorchFunction
-next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+OBSERVE = "observe at all"
+TRACE = "follow ops, and so name their lines"
+COMPILE = "observe a program that uses `torch.compile`"
+FUNCTIONAL = "follow `torch.func.grad`"
+BATCH = "batch its measurements on a device"
+EXPLAIN = "explain gradients"
+
+# The names that each ability needs, below `torch`.
+NEEDS = {
+    OBSERVE: """_C.DisableTorchFunction _C._DisableTorchDispatch _C._are_functorch_transforms_active
+        _C._get_tracing_state _C._get_dispatch_mode _C._TorchDispatchModeKey _C._len_torch_dispatch_stack
+        _C._len_torch_function_stack Tensor._version""",
+    TRACE: """_C._get_function_stack_at _C._pop_torch_function_stack _C._push_on_torch_function_stack
+        _C._autograd._get_sequence_nr _C._is_fwd_grad_enabled _C._current_graph_task_id _GLOBAL_DEVICE_CONTEXT
+        Tensor._is_view jit._builtins._register_builtin""",
+    COMPILE: """_C._dynamo.eval_frame.set_code_exec_strategy _C._dynamo.eval_frame._FrameAction
+        _C._dynamo.eval_frame._FrameExecStrategy""",
+    FUNCTIONAL: "_functorch.eager_transforms.grad_and_value_impl",
+    BATCH: "_foreach_norm",
+    EXPLAIN: "_C._autograd._unsafe_set_version_counter _C._autograd.SavedTensor.unpack_hook Tensor._base",
+}
+
+
+def _find(name: str) -> Any:
+    found: Any = torch
+    for attribute in name.split("."):
+        found = getattr(found, attribute, None)
+    return found
+
+
+LOST = {ability: name for ability, names in NEEDS.items() for name in names.split() if _find(name) is None}
+if TRACE in LOST:
+    LOST[EXPLAIN] = LOST[TRACE]
+
+
+def loss_of(ability: str) -> str:
+    return f"torch {torch.__version__} has no `{LOST[ability]}`, so gradwhy cannot {ability}"
+
+
+without_overrides = _find("_C.DisableTorchFunction")
+next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr") or int
 
 
 def mode_stack() -> list[Any]:
@@ -46,6 +85,18 @@ def in_transform() -> bool:
     )
 
 
+def has_any_mode() -> bool:
+    return bool(_C._len_torch_function_stack() or _C._len_torch_dispatch_stack())
+
+
+def norms(tensors: list[Tensor], order: float) -> list[Tensor]:
+    """Of tensors of one dtype on one device, in one call. Squares would overflow in half precision."""
+    wide = torch.promote_types(tensors[0].dtype, torch.float32)
+    if BATCH in LOST:
+        return [torch.linalg.vector_norm(tensor, order, dtype=wide) for tensor in tensors]
+    return list(torch._foreach_norm(tensors, order, dtype=wide if order == 2 else None))
+
+
 def has_dispatch_mode() -> bool:
     return bool(_C._len_torch_dispatch_stack())
 
@@ -60,7 +111,7 @@ def in_custom_function() -> bool:
 
 
 def in_autograd_engine() -> bool:
-    return bool(_C._current_graph_task_id() != -1)
+    return TRACE not in LOST and bool(_C._current_graph_task_id() != -1)
 
 
 def sequence_number(node: Any) -> int:
@@ -178,6 +229,8 @@ def is_bookkeeping(attribute: str) -> bool:
 
 def never_compile(function: Any, *, callees: bool) -> None:
     """After a graph break, the compiler would otherwise take our frames for the user's."""
+    if COMPILE in LOST:
+        return
     frames = _C._dynamo.eval_frame
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if callees else default))
@@ -200,7 +253,8 @@ def around_compiled_calls(context: Any, enter: Callable[[], Callable[[], None]])
 
 def script_as(function: Callable[..., Any], operator: str) -> None:
     """Let TorchScript compile a replacement of ours as the operator that it stands for."""
-    torch.jit._builtins._register_builtin(function, operator)
+    if TRACE not in LOST:
+        torch.jit._builtins._register_builtin(function, operator)
 
 
 def functional_gradient() -> tuple[ModuleType, str]:

@@ -1,5 +1,6 @@
 """The measurements of `common.probes.Probes`, and a few more, on torch's tensors."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -10,11 +11,16 @@ from torch import Tensor, nn
 
 from gradwhy.evidence import Parameter
 from gradwhy.observe import sites
-from gradwhy.observe.common.probes import BUCKETS, SAMPLE_SIZE, Fingerprint, sample_stride
+from gradwhy.observe.common.probes import BUCKETS, Fingerprint, sample_stride
 from gradwhy.observe.torch import private
 from gradwhy.store import DTYPES
 from gradwhy.tape import Copy
 
+SMALL = 1 << 20  # elements; above that torch's threads win
+
+_Memory: Any = ctypes.c_char * (8 * SMALL)
+_NUMPY: dict[torch.dtype, np.dtype[Any]] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
+_ORDINARY = (Tensor, nn.Parameter)
 _detach = Tensor.detach
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -57,6 +63,10 @@ def size_in_bytes(tensor: Tensor) -> int:
     return count(tensor) * tensor.element_size()
 
 
+def on_host(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
 def anchor(tensor: Tensor) -> object:
     return tensor
 
@@ -83,7 +93,23 @@ def plain(tensor: Tensor) -> Tensor | None:
     return tensor if tensor.dtype in _MEASURABLE and tensor.numel() and tensor.data_ptr() else None
 
 
+def _in_numpy(tensor: Tensor) -> NDArray[Any] | None:
+    """A small tensor's own memory: numpy measures it in half the time. `.numpy()` would forbid resizing it."""
+    global _work
+    dtype = _NUMPY.get(tensor.dtype) if type(tensor) in _ORDINARY else None
+    if dtype is None or not on_host(tensor) or tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    size = tensor.numel()
+    # A sharded model frees the memory under a tensor, and then its address is no more than its offset.
+    if not (0 < size < SMALL and tensor.is_contiguous() and (start := tensor.data_ptr()) > tensor.storage_offset() * 8):
+        return None
+    _work += 1000 + size
+    return np.frombuffer(_Memory.from_address(start), dtype, size)
+
+
 def largest(tensor: Tensor) -> float | None:
+    if (array := _in_numpy(tensor)) is not None:
+        return max(-float(np.minimum.reduce(array)), float(np.maximum.reduce(array))) + 0.0
     values = plain(tensor)
     if values is None:
         return None
@@ -109,24 +135,32 @@ def _flat(values: Tensor) -> Tensor:
     return values.reshape(-1)
 
 
-def _sample(flat: Tensor) -> NDArray[Any]:
-    stride = sample_stride(flat.numel())
-    dtype = torch.float64 if flat.dtype is torch.float64 else torch.float32
-    return (flat[::stride] if stride > 1 else flat).to("cpu", dtype, copy=True).numpy()
+def spread(values: Tensor) -> Tensor:
+    return _flat(values)[:: sample_stride(values.numel())]
+
+
+def checksum(values: Tensor) -> Tensor:
+    integers = _INTEGERS[values.element_size()]
+    return _flat(values).contiguous().view(integers).sum(dtype=integers)
+
+
+def _to_numpy(values: Tensor) -> NDArray[Any]:
+    return values.to("cpu", torch.promote_types(values.dtype, torch.float32), copy=True).reshape(-1).numpy()
 
 
 def sample(tensor: Tensor) -> NDArray[Any] | None:
     values = plain(tensor)
-    return None if values is None or tensor.layout is not torch.strided else _sample(_flat(values))
+    return None if values is None or tensor.layout is not torch.strided else _to_numpy(spread(values))
 
 
 def fingerprint(tensor: Tensor) -> Fingerprint | None:
+    if (array := _in_numpy(tensor)) is not None:
+        integers = array.view(f"i{array.itemsize}")
+        return Fingerprint(
+            array[:: sample_stride(array.size)].copy(), int(np.add.reduce(integers, dtype=integers.dtype))
+        )
     values = plain(tensor)
-    if values is None:
-        return None
-    flat, integers = _flat(values), _INTEGERS[values.element_size()]
-    checksum = int(flat.contiguous().view(integers).sum(dtype=integers)) if flat.numel() > SAMPLE_SIZE else 0
-    return Fingerprint(_sample(flat), checksum)
+    return None if values is None else Fingerprint(_to_numpy(spread(values)), int(checksum(values)))
 
 
 def address(tensor: Tensor) -> int:
@@ -147,19 +181,19 @@ def norm(tensor: Tensor) -> float:
 
 def elements(tensor: Tensor) -> NDArray[Any] | None:
     values = plain(tensor)
-    if values is None:
-        return None
-    return values.to("cpu", torch.promote_types(values.dtype, torch.float32), copy=True).reshape(-1).numpy()
+    return None if values is None else _to_numpy(values)
+
+
+def bucket_sums(values: Tensor) -> Tensor:
+    flat, wide = _flat(values), torch.float32 if values.is_mps else torch.float64
+    rows = flat[: flat.numel() - flat.numel() % BUCKETS].view(-1, BUCKETS)
+    sums = torch.stack([part.sum(0, dtype=wide) for part in rows.split(512)]).sum(0)
+    return torch.cat([sums, flat[rows.numel() :].to(wide)])
 
 
 def buckets(tensor: Tensor) -> NDArray[Any] | None:
     values = plain(tensor)
-    if values is None:
-        return None
-    flat = _flat(values)
-    rows = flat[: flat.numel() - flat.numel() % BUCKETS].view(-1, BUCKETS)
-    sums = sum(part.cpu().sum(0, dtype=torch.float64) for part in rows.split(512))
-    return np.concatenate([np.asarray(sums), flat[rows.numel() :].cpu().double().numpy()])
+    return None if values is None else _to_numpy(bucket_sums(values))
 
 
 def copy(tensor: Tensor) -> Copy | None:

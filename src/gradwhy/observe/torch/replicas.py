@@ -9,9 +9,9 @@ import torch
 
 from gradwhy.evidence import Evidence, Site
 from gradwhy.observe import sites
+from gradwhy.observe.common.readings import Readings
 from gradwhy.observe.common.registry import Registry
 from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import probes
 from gradwhy.observe.torch.lineage import TorchLineage
 
 MAX_DIGESTS = 16
@@ -20,7 +20,8 @@ _JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "MASTER_PORT")
 
 
 class Replicas:
-    def __init__(self, evidence: Evidence, registry: Registry, lineage: TorchLineage) -> None:
+    def __init__(self, evidence: Evidence, registry: Registry, lineage: TorchLineage, readings: Readings) -> None:
+        self._readings = readings
         self._evidence = evidence
         self._registry = registry
         self._lineage = lineage
@@ -78,9 +79,15 @@ class Replicas:
         if self._evidence.ranks < 2 or not (final or (step > self._digested and step % gap == 0)):
             return
         self._digested = step
-        for tensor, weight in self._registry.weights.items():
-            if weight.held and not weight.record.sharded and (now := probes.fingerprint(tensor)) is not None:
-                digests = weight.record.digests
-                digests[step] = zlib.crc32(now.values.tobytes(), now.checksum & 0xFFFFFFFF)
-                if len(digests) > MAX_DIGESTS:
-                    del digests[list(digests)[1]]  # the first shows whether they started alike
+        pairs = [pair for pair in self._registry.weights.items() if pair[1].held and not pair[1].record.sharded]
+        values = self._readings.ask("fingerprint", [tensor for tensor, _ in pairs])
+
+        def note() -> None:
+            for (_, weight), reading in zip(pairs, values, strict=True):
+                if (now := reading.value) is not None:
+                    digests = weight.record.digests
+                    digests[step] = zlib.crc32(now.values.tobytes(), now.checksum & 0xFFFFFFFF)
+                    if len(digests) > MAX_DIGESTS:
+                        del digests[list(digests)[1]]  # the first shows whether they started alike
+
+        self._readings.then(note)

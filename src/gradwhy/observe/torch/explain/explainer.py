@@ -63,6 +63,9 @@ class Explainer:
 
     def start(self) -> None:
         guard = self.guard
+        if lost := next((ability for ability in (private.OBSERVE, private.EXPLAIN) if ability in private.LOST), None):
+            self._note(private.loss_of(lost))
+            return
         mode.hide(self._mode, guard, self._place)
         mode.hide_from_existing(self._mode)
         for owner, roots, seeds, inputs in (
