@@ -16,10 +16,17 @@ ENVIRONMENTS = {
     ".venv": [["install", TORCH, "-e", ".[dev]"]],
     # fastai brings a torchvision that does not import beside a CPU build of torch, and then stops Transformers.
     ".venv-libraries": [["install", TORCH, "pytest", *LIBRARIES, "-e", ".[plot]"], ["uninstall", "-y", "torchvision"]],
+    # torcheck asks for a torch that is years old.
+    ".venv-benchmark": [
+        ["install", TORCH, "tensorboard", "torchlens", "-e", "."],
+        ["install", "--no-deps", "torcheck"],
+    ],
     ".venv-gluon": [["install", "mxnet==1.9.1", "numpy<1.24", "pytest", "pytest-xdist", "-e", ".[plot]"]],
 }
 PYTEST = ["-m", "pytest", "-q"]
 RUFF = [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."]]
+OVERHEAD = "benchmarks/overhead.py"
+MORE_BENCHMARKS = ("scale", "delay", "history", "explain", "merge")
 TASKS = {
     "demo": (".venv", [["-m", "gradwhy", "run", "examples/hashing.py"]]),
     "test": (".venv", [[*PYTEST, "-n", "2"]]),
@@ -28,8 +35,10 @@ TASKS = {
     "test-gluon": (".venv-gluon", [[*PYTEST, "-n", "2", "tests/gluon"]]),
     "lint": (".venv", [*RUFF, ["-m", "mypy"], ["-c", LINT_IMPORTS]]),
     "docs": (".venv", [["-c", WRITE_FINDINGS]]),
-    "benchmark": (".venv", [[f"benchmarks/{name}.py"] for name in ("overhead", "history", "explain", "merge")]),
-    "benchmark-libraries": (".venv-libraries", [["benchmarks/overhead.py", "lora"]]),
+    "benchmark": (".venv-benchmark", [[OVERHEAD, "transformer", "mlp"]]),
+    "benchmark-more": (".venv", [[OVERHEAD, "ddp"], *([f"benchmarks/{name}.py"] for name in MORE_BENCHMARKS)]),
+    "benchmark-libraries": (".venv-libraries", [[OVERHEAD, "lora"]]),
+    "benchmark-gluon": (".venv-gluon", [[OVERHEAD, "gluon-eager", "gluon-hybridized"]]),
 }
 
 

@@ -1,28 +1,20 @@
 """What keeping a history costs: time against cloning by hand, and peak memory once the budget is reached."""
 
-import argparse
-import statistics
+import sys
 
-from overhead import FOLDER, measure, spread
+from turns import FOLDER, race, spread
 
 
-def workload(name, steps, history):
-    return measure([FOLDER / "workloads.py", name, str(steps), history])
+def workload(name, steps, how):
+    return [sys.executable, FOLDER / "workloads.py", name, str(steps), how]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    rounds = [race({how: workload("transformer", 500, how) for how in ("clone", "keep")}) for _ in range(3)]
+    ratios = [costs["keep"].seconds / costs["clone"].seconds for costs in rounds]
+    print(f"Keeping one layer at every step, over cloning it by hand: {spread(ratios)}", flush=True)
 
-    by_hand, ratios = [workload("transformer", 500, "clone").seconds], []
-    for _ in range(rounds):
-        kept = workload("transformer", 500, "keep").seconds
-        by_hand.append(workload("transformer", 500, "clone").seconds)
-        ratios.append(kept / statistics.mean(by_hand[-2:]))
-    print(f"Keeping one layer at every step, over cloning it by hand: {spread(ratios)}")
-
-    short, long = (workload("mlp", steps, "keep").peak_megabytes for steps in (10_000, 100_000))
+    short, long = (cost.megabytes for cost in race({n: workload("mlp", n, "keep") for n in (10_000, 100_000)}).values())
     print(f"Peak memory: {short:.0f} MB at 10,000 steps, {long:.0f} MB at 100,000 ({long / short:.3f})")
 
 

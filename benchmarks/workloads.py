@@ -1,17 +1,17 @@
-"""Plain training scripts for the benchmark: `workloads.py NAME STEPS` prints its seconds and peak megabytes."""
+"""Plain training scripts for the benchmarks: `workloads.py NAME STEPS [EXTRA]` prints seconds and peak megabytes."""
 
 import contextlib
+import importlib
 import os
-import resource
 import sys
-import time
 
+import rivals
 import torch
 import torch._dynamo  # an optimizer imports it; that second is no part of training
 from torch import nn
+from turns import Turns
 
 import gradwhy
-import gradwhy.observe.torch  # imported before the clock starts, as torch is
 
 BUDGETS = {"transformer": "256MB", "mlp": "32MB"}  # all copies fit in the first; the second is soon reached
 
@@ -38,30 +38,66 @@ def mlp():
     return model, batch
 
 
-def main(name, steps, history="none"):
-    """`history` is `clone` to copy the last layer by hand at every step, or `keep` to have gradwhy do it."""
-    torch.manual_seed(0)
-    watch = gradwhy.watch if history == "keep" else None
-    start = time.perf_counter()
-    model, batch = {"transformer": transformer, "mlp": mlp}[name]()
-    if "RANK" in os.environ:
-        torch.distributed.init_process_group("gloo")
-    wrapped = nn.parallel.DistributedDataParallel(model) if "RANK" in os.environ else model
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+def wide():
+    """100 million weights."""
+    model = nn.Sequential(*(part for _ in range(6) for part in (nn.Linear(4096, 4096), nn.Tanh())))
+    return model, lambda: (torch.randn(16, 4096), torch.arange(16))
+
+
+class Many(nn.ModuleList):
+    def forward(self, x):
+        return torch.stack([layer(x) for layer in self]).mean(0)
+
+
+def many(tensors):
+    return Many(nn.Linear(16, 16) for _ in range(tensors // 2)), lambda: (torch.randn(16, 16), torch.arange(16))
+
+
+def build(name):
+    return many(int(name)) if name.isdigit() else {"transformer": transformer, "mlp": mlp, "wide": wide}[name]()
+
+
+@contextlib.contextmanager
+def history(model, how, budget):
+    """Of the last layer, at every step."""
     index = max(index for index, layer in enumerate(model) if isinstance(layer, nn.Linear))
-    clones = []
-    with watch(model, keep=f"model.{index}.*", budget=BUDGETS[name]) if watch else contextlib.nullcontext():
-        for _ in range(steps):
+    if how == "keep":
+        with gradwhy.watch(model, keep=f"model.{index}.*", budget=budget):
+            yield None
+    else:
+        clones = []
+        yield lambda step: clones.append([p.detach().clone() for p in model[index].parameters()])
+
+
+def main(name, steps, extra=None):
+    """`extra` is a rival, or `clone` or `keep` for a history by hand or by gradwhy."""
+    for module in (
+        ["gradwhy.watching", "gradwhy.observe.torch"] if extra == "keep" else [rivals.MODULES.get(extra, "torch")]
+    ):
+        importlib.import_module(module)
+    if distributed := "RANK" in os.environ:
+        torch.distributed.init_process_group("gloo")
+    torch.manual_seed(0)
+    turns = Turns(steps)
+    model, batch = build(name)
+    wrapped = nn.parallel.DistributedDataParallel(model) if distributed else model
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3 if name != "wide" else 1e-5)
+    if extra in rivals.MODULES:
+        context = getattr(rivals, extra)(model, optimizer)
+    else:
+        context = history(model, extra, BUDGETS[name]) if extra else contextlib.nullcontext()
+    with context as after_step:
+        for step in range(steps):
             x, y = batch()
             loss = nn.functional.cross_entropy(wrapped(x), y)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            if history == "clone":
-                clones.append([p.detach().clone() for p in model[index].parameters()])
-    if os.environ.get("RANK", "0") == "0":
-        print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-    if wrapped is not model:
+            if after_step:
+                after_step(step)
+            turns.step()
+    turns.finish(threads=not distributed)
+    if distributed:
         torch.distributed.barrier()
         torch.distributed.destroy_process_group()
 

@@ -166,7 +166,6 @@ def test_this_torch_has_every_name():
     [
         ("_C._is_fwd_grad_enabled", "zero-gradient", True),
         ("_foreach_norm", "zero-gradient", True),
-        ("_C._dynamo.eval_frame._FrameAction", "zero-gradient", True),
         ("_C._DisableTorchDispatch", None, False),
     ],
 )

@@ -32,6 +32,7 @@ class Pulse:
         self.gradients: dict[Weight, Tensor] = {}  # of the backward in progress
         self.look_since = 0
         self._cleared_by: Where | None = None
+        self._cleared_time = 0
         self._before: dict[Weight, tuple[Tensor, Tensor | None, int]] = {}
         self._path: Hashable = None
         self._canary: Weight | None = None
@@ -54,7 +55,10 @@ class Pulse:
         return any(streak.count and not streak.always for streak in streaks)
 
     def clearing(self, where: Where | None = None) -> None:
-        self._cleared_by = where or sites.here()
+        self._cleared_by, self._cleared_time = where or sites.here(), self._evidence.time
+
+    def cleared_since_backward(self) -> Where | None:
+        return self._cleared_by if self._cleared_time == self._evidence.time else None
 
     def gradient_assigned(self, weight: Weight, value: Tensor | None) -> None:
         if value is None:
@@ -311,12 +315,12 @@ class Pulse:
 
     def updated_by_hand(self, weight: Weight, empty: bool) -> None:
         if weight.gradient and weight.reached_time == self._evidence.time:
-            self.note_cleared(weight, empty)
+            self.note_cleared(weight, empty, self.cleared_since_backward())
 
-    def note_cleared(self, weight: Weight, cleared: bool) -> None:
+    def note_cleared(self, weight: Weight, cleared: bool, by: Where | None) -> None:
         self.note(weight.record.cleared, cleared)
-        if cleared and self._cleared_by is not None:
-            weight.record.cleared_at = self._cleared_by.site()
+        if cleared and by is not None:
+            weight.record.cleared_at = by.site()
 
     def consume(self, weight: Weight, size: float) -> None:
         if weight.carry is not None:

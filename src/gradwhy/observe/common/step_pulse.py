@@ -8,6 +8,7 @@ from gradwhy.observe.common.probes import Fingerprint, Tensor
 from gradwhy.observe.common.pulse import Pair, Pulse
 from gradwhy.observe.common.readings import Readings
 from gradwhy.observe.common.registry import Weight
+from gradwhy.observe.sites import Where
 
 HALF_PRECISION = ("float16", "bfloat16")
 SLIGHT = 1e-5  # a move, of the largest element, below which it matters how many elements moved
@@ -22,6 +23,7 @@ class _AtStep(NamedTuple):
     unreached: bool
     lost: int
     whole_cycle: bool
+    cleared_by: Where | None
 
 
 class StepPulse:
@@ -78,6 +80,7 @@ class StepPulse:
                 weight.reached_time <= weight.stepped_time,
                 weight.lost,
                 self._pulse.look_since < time - 1 or weight.stepped_time == time - 1,
+                self._pulse.cleared_since_backward(),
             )
             for (_, weight, gradient), fresh in zip(leaves, freshness, strict=True)
         ]
@@ -99,7 +102,7 @@ class StepPulse:
             blocker.before_step += blocker.time == self._evidence.time
         if state.fresh and not weight.direct and size is not None:
             if weight.gradient:
-                pulse.note_cleared(weight, size == 0)
+                pulse.note_cleared(weight, size == 0, state.cleared_by)
             if size and (state.lost or state.whole_cycle):
                 pulse.note(record.partly_cleared, bool(state.lost) and not weight.external)
                 record.batches_lost = state.lost or record.batches_lost

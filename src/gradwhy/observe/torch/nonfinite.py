@@ -59,7 +59,7 @@ class TorchNonFinite(NonFinite):
         """Returns whether this is the first backward of a row that is not finite."""
         if trace is not None:
             self._remember(trace, reached, where)
-        if looking and self._readings.pending:
+        if self._readings.pending and not self._found:
             return False  # the next loss will tell
         if looking:
             broken = any(is_bad(weight.gradient) for _, weight in reached)

@@ -63,7 +63,7 @@ class Observer(Clock):
         self.cruise = Cruise(self)
 
     def start(self) -> None:
-        for ability in private.LOST.keys() - {private.EXPLAIN}:
+        for ability in private.LOST.keys() - {private.EXPLAIN, private.COMPILE}:  # those two are said when they are needed
             self.recorder.announce(private.loss_of(ability))
         if private.OBSERVE in private.LOST:
             self._halt(RuntimeError(private.loss_of(private.OBSERVE)))
@@ -179,7 +179,7 @@ class Observer(Clock):
         pulse.surprised |= self.non_finite.after_backward(roots, reached, backward.trace, backward.where, pulse.looking)
 
     def _note_memory(self, error: BaseException) -> None:
-        if self.tracing and memory.is_exhausted(error):
+        if self.tracing and memory.is_exhausted(error) and private.EXPLAIN not in private.LOST:
             nodes = nodes_below([probes.node_of(tensor) for tensor, _ in self.lineage.values.items()])
             self.evidence.out_of_memory = memory.holders(nodes, self.lineage.site_of_node)
             self.recorder.write()

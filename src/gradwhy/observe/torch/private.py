@@ -121,7 +121,7 @@ def sequence_number(node: Any) -> int:
 def saved_tensors(node: Any) -> dict[str, Any]:
     """What a node saved for backward. Those behind an unpack hook are left out: reading them reruns a checkpoint."""
     saved = {}
-    for attribute in dir(node):
+    for attribute in dir(node) if EXPLAIN not in LOST else ():
         if attribute.startswith("_saved_"):
             raw = getattr(node, "_raw" + attribute, None)
             if not isinstance(raw, tuple) and getattr(raw, "unpack_hook", None) is None:
