@@ -1,6 +1,7 @@
 """How the cost of `gradwhy run` grows with the size of the model and the length of the run, and what it starts at."""
 
 import argparse
+import compileall
 import statistics
 import subprocess
 import sys
@@ -10,9 +11,12 @@ from pathlib import Path
 
 from turns import ENVIRONMENT, FOLDER, WATCHED, race
 
+import gradwhy
+
 # The script times its own import of torch, less what gradwhy does when that ends: torch alone varies by over 0.3 s.
 BRIEF = """
-import atexit, importlib.machinery as machinery, os, sys, time
+import asyncio, importlib.metadata  # both torch and gradwhy import these
+import importlib.machinery as machinery, os, sys, time
 load = machinery.SourceFileLoader.exec_module
 def timed(loader, module):
     start = time.perf_counter()
@@ -40,6 +44,7 @@ def start_up(scratch):
         result = subprocess.run([*prefix, script], env=ENVIRONMENT, capture_output=True, check=True)
         return time.perf_counter() - start - float(result.stdout)
 
+    compileall.compile_dir(Path(gradwhy.__file__).parent, quiet=1)  # as pip does
     script = scratch / "brief.py"
     script.write_text(BRIEF)
     added = [seconds(WATCHED) - seconds([sys.executable]) for _ in range(15)]

@@ -62,9 +62,10 @@ def run(arguments: list[str], options: Options, session: Session) -> int:
 def _poll_until(done: threading.Event, poll: Callable[[], None]) -> None:
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # or the main thread's wait would sleep through them
-    while not done.wait(POLL_INTERVAL_S):
+    while not done.is_set():
         with contextlib.suppress(Exception):  # the final report will meet the same error, and say so
             poll()
+        done.wait(POLL_INTERVAL_S)
 
 
 def _handle_signals(handler: Callable[[int, FrameType | None], None]) -> None:

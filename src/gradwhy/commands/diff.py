@@ -7,7 +7,6 @@ from typing import Any
 
 from gradwhy import outputs
 from gradwhy.errors import InputError
-from gradwhy.present import terminal
 
 
 def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
@@ -21,7 +20,7 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
 
 def _diff(options: argparse.Namespace) -> int:
     from gradwhy.checkpoints.compare import compare  # numpy is slow to import, and other commands do without it
-    from gradwhy.present import diff
+    from gradwhy.present import diff, terminal
 
     if options.json is not None:
         outputs.check(options.json, outputs.is_our_json)

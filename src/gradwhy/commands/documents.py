@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from gradwhy import extras, outputs
 from gradwhy.errors import InputError
-from gradwhy.findings import Report
-from gradwhy.present import json
 
 if TYPE_CHECKING:
+    from gradwhy.findings import Report
     from gradwhy.saved import Recording
 
 
@@ -29,8 +28,10 @@ def check(options: argparse.Namespace, *others: Path | None) -> None:
         outputs.check(options.html, outputs.is_our_html)
 
 
-def write(options: argparse.Namespace, report: Report, recording: "Recording") -> None:
+def write(options: argparse.Namespace, report: "Report", recording: "Recording") -> None:
     if options.json is not None:
+        from gradwhy.present import json
+
         outputs.write(options.json, json.render(report))
     if options.html is not None:
         from gradwhy.present import html

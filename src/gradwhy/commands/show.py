@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from gradwhy.commands import documents
-from gradwhy.present import terminal
 
 
 def add_to(commands: Any) -> None:
@@ -19,6 +18,7 @@ def add_to(commands: Any) -> None:
 
 def _show(options: argparse.Namespace) -> int:
     from gradwhy import saved
+    from gradwhy.present import terminal
 
     recording = saved.open_path(options.run)
     documents.check(options, options.run)

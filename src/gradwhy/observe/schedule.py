@@ -12,7 +12,7 @@ LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
 LONGEST_OPENING = 256
 OPS_BETWEEN_BACKWARDS = 50_000
 OPS_AFTER_WAKING = 10_000
-ELEMENTS_PER_OP = 10_000  # measuring this many costs about as much as tracing one op
+ELEMENTS_PER_OP = 5_000  # measuring this many costs about as much as tracing one op
 
 
 class Window:

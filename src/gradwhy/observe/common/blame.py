@@ -91,6 +91,7 @@ class Blame:
         self._lineage = lineage
         self._terms: list[Term] = []
         self._stepped = 0
+        self.surprised = False  # by a new inert term, which one more trace would confirm
 
     def examine(self, loss: Op, complete: bool) -> None:
         """`complete` says that every op since the last backward was traced."""
@@ -204,6 +205,7 @@ class Blame:
                 return
             inert = InertTerm(blocker, term.added_by.site() if term.added_by else None, [], value)
             evidence.inert_terms.append(inert)
+            self.surprised = True
         elif inert.last_trace == evidence.traces:
             return
         else:

@@ -63,7 +63,10 @@ class Observer(Clock):
         self.cruise = Cruise(self)
 
     def start(self) -> None:
-        for ability in private.LOST.keys() - {private.EXPLAIN, private.COMPILE}:  # those two are said when they are needed
+        for ability in private.LOST.keys() - {
+            private.EXPLAIN,
+            private.COMPILE,
+        }:  # those two are said when they are needed
             self.recorder.announce(private.loss_of(ability))
         if private.OBSERVE in private.LOST:
             self._halt(RuntimeError(private.loss_of(private.OBSERVE)))
