@@ -15,13 +15,13 @@ STARTS = range(2000, 2400, 57)
 FAULTS = {  # by code, what happens to the hidden layer's output, and what is added to the loss
     "graph-cut": (lambda h: h.detach(), lambda h: 0),
     "zero-gradient": (lambda h: h.sign(), lambda h: 0),
-    "non-finite": (lambda h: h, lambda h: 0),  # the logarithm in the loss gets a negative number
+    "non-finite": (lambda h: h, lambda h: 0),  # the root in the loss gets a negative number
     "inert-loss-term": (lambda h: h, lambda h: h.detach().abs().mean()),
 }
 
 
-def logarithm(h, broken):
-    return (h.square() + (-1 if broken else 1)).log().mean()
+def root(h, broken):
+    return (h.square() + (-1 if broken else 1)).sqrt().mean()
 
 
 def delay(code, start):
@@ -33,13 +33,13 @@ def delay(code, start):
             x = torch.randn(16, 4)
             h = change(net[0](x)) if step >= start else net[0](x)
             loss = mse_loss(net[1](h), x[:, :1].sin()) + (step >= start and term(h))
-            loss = loss + 0.01 * logarithm(h, broken=step >= start and code == "non-finite")
+            loss = loss + 0.01 * root(h, broken=step >= start and code == "non-finite")
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             if step >= start and (code != "inert-loss-term" or step % 10 == 0):
                 found = [finding for finding in run.report.findings if finding.code == code]
-                if found and found[0].site.function in ("<lambda>", "logarithm"):
+                if found and found[0].site.function in ("<lambda>", "root"):
                     return step - start + 1
     return float("inf")
 

@@ -68,7 +68,8 @@ def tensors(_):
     for count in (500, 5000):
         costs = race({"bare": [sys.executable, *workload(count, 100)], "watched": [*WATCHED, *workload(count, 100)]})
         added = costs["watched"].seconds - costs["bare"].seconds
-        print(f"{count:,} tensors, 100 steps: {added:.1f} s added, {1000 * added / count:.1f} ms a tensor")
+        print(f"{count:,} tensors, 100 steps: {added:.1f} s added, {1000 * added / count:.1f} ms a tensor", end="; ")
+        print(f"bare takes {1000 * costs['bare'].seconds / count:.1f}")
 
 
 def main():
