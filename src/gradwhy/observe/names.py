@@ -11,7 +11,7 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from gradwhy.evidence import Site
-from gradwhy.observe import sites
+from gradwhy.observe import lookup, sites
 
 MAX_ITEMS = 256
 _ASSIGNMENT = re.compile(r"\s*([\w.\[\]'\"]+)\s*(?::[^=]+)?=(?!=)")
@@ -43,7 +43,7 @@ def read_again(old: sites.Where, new: sites.Where) -> bool:
         if first != second:
             before, now = sites.resolve(first), sites.resolve(second)
             name = assigned_name(before)
-            uses = [node for node in sites.syntax(now.file) if isinstance(node, ast.Name) and node.id == name]
+            uses = [node for node in lookup.syntax(now.file) if isinstance(node, ast.Name) and node.id == name]
             later = min((node for node in uses if node.lineno >= now.line), key=lambda node: node.lineno, default=None)
             return first[0] is second[0] and later is not None and isinstance(later.ctx, ast.Load)
     return False

@@ -65,3 +65,8 @@ class Patches:
     def undo(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+
+def argument(args: tuple[Any, ...], kwargs: dict[str, Any], index: int, name: str) -> Any:
+    """Of a call that a patch has intercepted, however it was passed."""
+    return args[index] if len(args) > index else kwargs.get(name)

@@ -46,7 +46,7 @@ class Schedule:
 
     def request_look(self, time: int, step: int) -> None:
         if not self._look.covers(time, step) and self._grant(time):
-            self._look.extend(time, step, 1, 1)
+            self._look.extend(time, step, 3, 2)
 
     def request_trace(self, time: int, step: int) -> bool:
         granted = self._grant(time)

@@ -1,7 +1,5 @@
 """Which line of the user's code is running: cheap to capture, and resolved to text only when it becomes evidence."""
 
-import ast
-import functools
 import itertools
 import linecache
 import os
@@ -47,6 +45,11 @@ def kind_of(file: str) -> int:
     if kind is None:
         kind = _kinds[file] = _classify(file)
     return kind
+
+
+def user_files() -> list[str]:
+    """Those that have been seen to run."""
+    return [file for file, kind in list(_kinds.items()) if kind == USER]
 
 
 def _classify(file: str) -> int:
@@ -124,11 +127,11 @@ def resolve(position: Position) -> Site:
     if key not in _sites:
         line, end_line, column, end_column = next(itertools.islice(code.co_positions(), max(offset, 0) // 2, None))
         line = line or code.co_firstlineno
-        _sites[key] = code, _span(code.co_filename, code.co_qualname, line, end_line or line, column, end_column)
+        _sites[key] = code, span(code.co_filename, code.co_qualname, line, end_line or line, column, end_column)
     return _sites[key][1]
 
 
-def _span(file: str, function: str, line: int, end_line: int, column: int | None, end_column: int | None) -> Site:
+def span(file: str, function: str, line: int, end_line: int, column: int | None, end_column: int | None) -> Site:
     """Python counts columns in UTF-8 bytes; a site counts characters, and is underlined on its first line only."""
     lines = [linecache.getline(file, number).rstrip("\r\n") for number in range(line, end_line + 1)]
     source = lines[0]
@@ -139,7 +142,7 @@ def _span(file: str, function: str, line: int, end_line: int, column: int | None
     cut = [*lines[:-1], lines[-1][:end]]
     text = " ".join(part.strip() for part in [cut[0][start:], *cut[1:]])
     return Site(
-        file=_cell_name(file) or file.encode(errors="replace").decode(),
+        file=cell_name(file) or file.encode(errors="replace").decode(),
         line=line,
         column=start,
         end_column=end if len(lines) == 1 else len(source.rstrip()),
@@ -150,119 +153,20 @@ def _span(file: str, function: str, line: int, end_line: int, column: int | None
     )
 
 
-def _shell() -> Any:
+def shell() -> Any:
     ipython = sys.modules.get("IPython")
     return ipython.get_ipython() if ipython is not None and hasattr(ipython, "get_ipython") else None
 
 
-def _cell_name(file: str) -> str | None:
+def cell_name(file: str) -> str | None:
     """`Cell In[3]`, as in a notebook's tracebacks."""
-    describe = getattr(getattr(_shell(), "compile", None), "format_code_name", None)
+    describe = getattr(getattr(shell(), "compile", None), "format_code_name", None)
     name = describe(file) if describe else None
     return " ".join(name) if name else None
 
 
 def _characters(line: str, byte_count: int) -> int:
     return len(line.encode()[:byte_count].decode(errors="ignore"))
-
-
-@functools.lru_cache(maxsize=16)
-def syntax(file: str) -> list[ast.AST]:
-    """A file's nodes, for placing an act that left no frame behind, such as a decorator or a write to a dict."""
-    try:
-        return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
-    except (SyntaxError, ValueError, Warning):
-        return []
-
-
-def node_site(file: str, node: ast.expr | ast.stmt, function: str = "") -> Site:
-    return _span(file, function, node.lineno, node.end_lineno or node.lineno, node.col_offset, node.end_col_offset)
-
-
-def expression_at(position: Position) -> ast.AST | None:
-    code, offset = position
-    return _by_span(code.co_filename).get(next(itertools.islice(code.co_positions(), offset // 2, None)))
-
-
-@functools.lru_cache(maxsize=16)
-def _by_span(file: str) -> dict[tuple[int | None, ...], ast.AST]:
-    sums = (node for node in syntax(file) if isinstance(node, ast.BinOp | ast.AugAssign))
-    return {(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset): node for node in sums}
-
-
-def decorator_site(code: CodeType, *words: str) -> Site | None:
-    """The decorator of this function that holds one of the words, or else its first."""
-    for node in syntax(code.co_filename):
-        if isinstance(node, ast.FunctionDef) and node.decorator_list:
-            decorators = node.decorator_list
-            if decorators[0].lineno == code.co_firstlineno:
-                named = (item for item in decorators if any(word in ast.unparse(item) for word in words))
-                return node_site(code.co_filename, next(named, decorators[0]), code.co_qualname)
-    return None
-
-
-def item_assignments(key: str) -> list[Site]:
-    """Every `something[key] = ...` in the user's files that have been seen to run."""
-    return [
-        node_site(file, node)
-        for file, kind in list(_kinds.items())
-        if kind == USER
-        for node in syntax(file)
-        if isinstance(node, ast.Subscript)
-        and isinstance(node.ctx, ast.Store)
-        and isinstance(node.slice, ast.Constant)
-        and node.slice.value == key
-    ]
-
-
-def filling_site(name: str, function: CodeType | None = None) -> Site | None:
-    """The last statement that assigns to a variable or attribute of this name, or appends to it.
-
-    It is looked for in one function, or else in what has run so far of the running files, and in a notebook's cells.
-    """
-    if function is not None:
-        last = max(line for *_, line in function.co_lines() if line)
-        spans = {function.co_filename: range(function.co_firstlineno, last + 1)}
-    else:
-        spans = {}
-        for position in here().stack:  # the innermost frame of a file says how far it has come
-            spans.setdefault(position[0].co_filename, range(resolve(position).line + 1))
-        cells = [file for file in reversed(list(linecache.cache)) if _cell_name(file)] if _shell() else []
-        spans |= {file: range(sys.maxsize) for file in cells if file not in spans}
-    for file, lines in spans.items():
-        found = [node for node in _fillings(file).get(name, ()) if node.lineno in lines]
-        if found:
-            return node_site(file, max(found, key=lambda node: node.lineno), function.co_qualname if function else "")
-    return None
-
-
-def attribute_site(kind: type, attribute: str) -> Site | None:
-    """Where the constructor of a class of the user's assigns it."""
-    code = getattr(kind.__init__, "__code__", None)  # type: ignore[misc]
-    return filling_site(attribute, code) if isinstance(code, CodeType) and kind_of(code.co_filename) == USER else None
-
-
-@functools.lru_cache(maxsize=256)
-def _fillings(file: str) -> dict[str, list[ast.Assign | ast.Call]]:
-    found: dict[str, list[ast.Assign | ast.Call]] = {}
-    for node in syntax(file):
-        if isinstance(node, ast.Assign):
-            first = node.targets[0]
-            for target in first.elts if isinstance(first, ast.Tuple) else [first]:
-                found.setdefault(_last_name(target), []).append(node)
-        elif isinstance(node, ast.Call) and _is_append(node.func):
-            found.setdefault(_last_name(node.func), []).append(node)
-    return found
-
-
-def _is_append(node: ast.expr) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr in ("append", "extend")
-
-
-def _last_name(node: ast.expr) -> str:
-    while isinstance(node, ast.Subscript | ast.Attribute) and (isinstance(node, ast.Subscript) or _is_append(node)):
-        node = node.value
-    return getattr(node, "id", "") or getattr(node, "attr", "")
 
 
 def telling_positions(stacks: list[list[Position]]) -> list[Position | None]:

@@ -234,9 +234,9 @@ class Clock(ABC):
         evidence, pulse = self.evidence, self.pulse
         if pulse.surprised or self.blame.surprised:
             self.schedule.request_trace(evidence.time, evidence.steps)
-        if pulse.newcomer:
+        if pulse.doubtful:
             self.schedule.request_look(evidence.time, evidence.steps)
-        pulse.surprised = pulse.newcomer = self.blame.surprised = False
+        pulse.surprised = pulse.doubtful = self.blame.surprised = False
         traced, self.mode.traced = self.mode.traced, 0
         cost = traced + self.registry.probes.take_work() // schedule.ELEMENTS_PER_OP
         self._complete = self.schedule.traces(evidence.time, evidence.steps, cost, self._curious)

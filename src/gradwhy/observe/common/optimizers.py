@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from gradwhy.evidence import Evidence, Group, Optimizer, Site
-from gradwhy.observe import names, sites
+from gradwhy.observe import lookup, names, sites
 from gradwhy.observe.common.probes import Fingerprint
 from gradwhy.observe.common.pulse import Pair
 from gradwhy.observe.common.registry import MAX_DEAD_PER_LINE, Registry, outside_constructor
@@ -168,7 +168,7 @@ class Optimizers:
         if group.stalled.count and not stepper.record.scheduled and not stepper.rate_searched:
             # Writing to a dict is no event that can be hooked, but a script seldom has two such lines.
             stepper.rate_searched = True
-            lines = sites.item_assignments("lr")
+            lines = lookup.item_assignments("lr")
             stepper.record.rate_site = stepper.record.rate_site or (lines[-1] if lines else None)
 
     def after_step(self, optimizer: AnyOptimizer, stepper: Stepper) -> None:

@@ -24,12 +24,13 @@ class Pulse:
         self._probes = registry.probes
         self.looking = False
         self.surprised = False  # a symptom has begun that a trace should explain
-        self.newcomer = False  # a weight that was never measured got a gradient
+        self.doubtful = False  # another look is needed, as at a weight that was never measured
         self.step_time = 0  # of any optimizer's last step
         self.read_time = 0  # of the last backward whose gradients the user's code read
         self.clearing_all = False
         self.ending = False  # no forward pass follows the last step, so nothing has had the chance to undo it
         self.gradients: dict[Weight, Tensor] = {}  # of the backward in progress
+        self.known_empty: set[Weight] = set()  # when it began, if a backward is only reported once it is under way
         self.look_since = 0
         self._cleared_by: Where | None = None
         self._cleared_time = 0
@@ -189,11 +190,14 @@ class Pulse:
         for tensor, weight in self._registry.weights.items():
             if not (tensor.requires_grad and tensor.is_leaf):
                 continue
-            gradient = tensor.grad
+            gradient = None if weight in self.known_empty else tensor.grad
             before[weight] = tensor, gradient, 0 if gradient is None else self._probes.version(gradient)
             empty = gradient is None
             if weight.replaces:
                 continue
+            if not weight.pending:  # the first backward for a step
+                self.surprised |= weight.began_empty and not empty and weight.held
+                weight.began_empty = empty and weight.reached_time > 0
             if self.looking and (weight.consumed or (weight.pending and weight.gradient)):
                 size = 0.0 if gradient is None else self._readings.largest(gradient)
                 empty = size == 0
@@ -218,12 +222,6 @@ class Pulse:
                     reached.append((tensor, weight, gradient))
         return self.deliver(reached, direct=False)
 
-    def were_empty(self, weights: list[Weight]) -> None:
-        """For a backward that is only reported once it is under way: these had no gradient when it began."""
-        self._before.update(
-            (weight, (self._before[weight][0], None, 0)) for weight in weights if weight in self._before
-        )
-
     def pass_over(self, weight: Weight) -> None:
         """The backward in progress wrote to its gradient, and still did not reach it."""
         self._before.pop(weight, None)
@@ -245,7 +243,7 @@ class Pulse:
                 weight.pending += 1
             if not self.looking:
                 weight.gradient = None
-                self.newcomer |= record.zero.looks < 2 and record.standing == "registered"
+                self.doubtful |= record.zero.looks < 2 and record.standing == "registered"
         if self.looking:
             sizes = self._readings.ask("largest", [gradient for _, _, gradient in reached])
             self._readings.then(partial(self._measure, [weight for _, weight, _ in reached], sizes))
@@ -325,6 +323,7 @@ class Pulse:
     def consume(self, weight: Weight, size: float) -> None:
         if weight.carry is not None:
             self.note(weight.record.carried, weight.carry and not weight.direct)
+            self.doubtful |= 0 < weight.record.carried.span < 10  # it only shows in steps in a row
         weight.consumed, weight.carry = size, None
 
     def note_fed(self, weight: Weight, move: float, changed: bool) -> None:

@@ -42,6 +42,7 @@ class Weight:
         self.backward_path: Hashable = None
         self.pending = 0  # backward passes in `.grad` that no step has used
         self.lost = 0
+        self.began_empty = False  # it had no gradient when the backward passes for its last step began
         self.gradient: float | None = None  # after the last backward, if that was looked at
         self.step_gradient: float | None = None
         self.consumed = 0.0

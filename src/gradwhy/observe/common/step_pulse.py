@@ -57,6 +57,7 @@ class StepPulse:
         for (_, weight, gradient), fresh in zip(leaves, freshness, strict=True):
             fed = fresh or (weight.external and gradient is not None)
             any_fed |= fed
+            pulse.surprised |= fresh and gradient is None and not weight.record.cleared.count
             if fresh and weight.replaces:
                 pulse.note_overwritten(weight)
             if not fed or weight.record.dry.count:

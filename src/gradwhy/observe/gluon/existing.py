@@ -5,7 +5,7 @@ from typing import Any
 from mxnet import gluon, nd, symbol
 
 from gradwhy.evidence import Site
-from gradwhy.observe import names, sites
+from gradwhy.observe import lookup, names
 from gradwhy.observe.gluon import variables
 from gradwhy.observe.gluon.events import looks_drawn
 from gradwhy.observe.gluon.observer import Observer
@@ -20,7 +20,7 @@ def adopt(observer: Observer) -> None:
     variable_names = names.find({id(item) for item in found if id(item) not in inner})
 
     def line_of(name: str | None) -> Where:
-        return Where([], found=sites.filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None)
+        return Where([], found=lookup.filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None)
 
     for block in sorted(blocks, key=lambda block: id(block) not in variable_names):
         if id(block) not in inner:
@@ -44,7 +44,7 @@ def _adopt_block(observer: Observer, block: gluon.Block, site: Site | None) -> N
     registry.modules[block] = Where([], found=site)
 
     def line_of(attribute: str) -> Site | None:
-        return sites.attribute_site(type(block), attribute.partition("[")[0]) or site
+        return lookup.attribute_site(type(block), attribute.partition("[")[0]) or site
 
     for name, parameter in own_parameters(block).items():
         _adopt_parameter(observer, parameter, Where([], found=line_of(name)))
@@ -64,7 +64,7 @@ def _adopt_parameter(observer: Observer, parameter: gluon.Parameter, where: Wher
     is_new = observer.events.weight_of(variables.of_parameter(parameter)) is None
     weight = observer.events.parameter_changed(parameter, where)
     if weight is not None and weight.frozen_where is not None and is_new:
-        weight.frozen_where = Where([], found=sites.filling_site("grad_req") or where.found)
+        weight.frozen_where = Where([], found=lookup.filling_site("grad_req") or where.found)
 
 
 def _adopt_bare(observer: Observer, array: Any, where: Where) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwhy.evidence import Site
-from gradwhy.observe import names, sites
+from gradwhy.observe import lookup, names, sites
 from gradwhy.observe.common import blame
 from gradwhy.observe.common.clock import Pass
 from gradwhy.observe.common.dataflow import Op
@@ -78,10 +78,10 @@ class Shares:
         if adder is None or adder.where is None or not adder.where.stack or adder not in self._details:
             return None
         position, inputs = adder.where.stack[0], self._details[adder].inputs
-        node = sites.expression_at(position)
+        node = lookup.expression_at(position)
         if op not in inputs or len(inputs) != 2 or not isinstance(node, ast.BinOp) or not (op.graph or op.gap):
             return None
-        site = sites.node_site(
+        site = lookup.node_site(
             position[0].co_filename, [node.left, node.right][inputs.index(op)], position[0].co_qualname
         )
         return site.text, site

@@ -15,7 +15,7 @@ def observe(recorder: Recorder) -> Observer:
     observer = Observer(recorder)
     if recorder.options.explain:  # first, so that the observer has counted the steps when a backward gets to it
         first_update.attach(observer, new_explainer(keep=()))
-    _attach(observer)
+    hooks.attach(observer)
     return observer
 
 
@@ -27,14 +27,5 @@ def new_explainer(keep: tuple[str, ...]) -> Any:
 
 def join(observer: Observer) -> None:
     """In the middle of a program, for the first time or again."""
-    _attach(observer)
+    hooks.attach(observer)
     observer.guard.run(existing.adopt, observer)
-
-
-def _attach(observer: Observer) -> None:
-    try:
-        hooks.install(observer)
-        observer.start()
-    except BaseException:
-        observer.stop()
-        raise

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from gradwhy.evidence import Alias, Evidence, Site
-from gradwhy.observe import names, sites
+from gradwhy.observe import lookup, names, sites
 from gradwhy.observe.common import vocabulary
 from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.sites import Where
@@ -133,7 +133,7 @@ class Aliases:
         self._seen_twice.add(key)
         holder = names.holder_of(tensor, excluded=lambda name: "param_groups" in name)
         if holder is not None or op not in ("equal", "eq", "allclose"):  # which may only ask whether weights are tied
-            site = (sites.filling_site(holder) if holder else None) or sites.here().site()
+            site = (lookup.filling_site(holder) if holder else None) or sites.here().site()
             self._add(site, "compared", weight)
 
     def handed_over(self, value: object, use: Use, depth: int = 3) -> None:

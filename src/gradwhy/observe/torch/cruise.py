@@ -73,7 +73,7 @@ class Cruise:
         return (
             observer.optimizers.steps_alone(step.stepper)
             and observer.recorder.writing
-            and not (self._evidence.ranks > 1 or observer.non_finite.ongoing or pulse.surprised or pulse.newcomer)
+            and not (self._evidence.ranks > 1 or observer.non_finite.ongoing or pulse.surprised or pulse.doubtful)
             and not (record.unfed.count or any(group.stalled.count for group in record.groups))
             and not (chronicle is not None and chronicle.keeps)
         )
@@ -156,8 +156,9 @@ class Cruise:
             self._book(self._steps)
         self._losses = []
         if phase in (IN_BACKWARD, FILLED):
+            observer.pulse.known_empty = set(self._weights)
             backward = self.handed_over = observer.before_backward([], None, False, self.where)
-            observer.pulse.were_empty(self._weights)
+            observer.pulse.known_empty = set()
             if phase == FILLED and backward is not None:
                 self.handed_over = None
                 observer.after_backward(backward, None, None)

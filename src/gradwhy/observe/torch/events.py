@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gradwhy.evidence import Attempt, Evidence, Site
-from gradwhy.observe import sites
+from gradwhy.observe import lookup, sites
 from gradwhy.observe.common.dataflow import Gap
 from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.sites import Where
@@ -102,7 +102,7 @@ class Events:
         where, decorated, _ = self._disabler
         if decorated is not None and sites.kind_of(decorated.co_filename) == sites.USER:
             if id(decorated) not in self._decorators:
-                self._decorators[id(decorated)] = sites.decorator_site(decorated, "grad", "inference")
+                self._decorators[id(decorated)] = lookup.decorator_site(decorated, "grad", "inference")
             return self._decorators[id(decorated)] or where.site()
         return where.site()
 

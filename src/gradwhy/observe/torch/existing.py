@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from gradwhy.evidence import Attempt, Site
-from gradwhy.observe import names, sites
+from gradwhy.observe import lookup, names
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import mode, private
 from gradwhy.observe.torch.events import parameters_below, resembles_freeze
-from gradwhy.observe.torch.hooks import FOREIGN_OPTIMIZERS
+from gradwhy.observe.torch.hooks.steps import FOREIGN_OPTIMIZERS
 from gradwhy.observe.torch.observer import Observer
 from gradwhy.observe.torch.survey import contents
 
@@ -27,7 +27,7 @@ def adopt(observer: Observer) -> None:
 
     def line_of(item: object) -> Site | None:
         name = variables.get(id(item))
-        return sites.filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None
+        return lookup.filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None
 
     for module in sorted(modules, key=lambda module: id(module) not in variables):
         if id(module) not in inner:
@@ -44,7 +44,7 @@ def _adopt_module(observer: Observer, module: nn.Module, site: Site | None) -> N
     registry.modules[module] = Where([], found=site)
 
     def line_of(attribute: str) -> Site | None:
-        return sites.attribute_site(type(module), attribute) or site
+        return lookup.attribute_site(type(module), attribute) or site
 
     for name, tensor in private.own_parameters(module).items():
         if isinstance(tensor, Tensor) and tensor.is_leaf:
@@ -65,13 +65,13 @@ def _adopt_module(observer: Observer, module: nn.Module, site: Site | None) -> N
 
 
 def _freezing_line() -> Site | None:
-    return sites.filling_site("requires_grad")
+    return lookup.filling_site("requires_grad")
 
 
 def _attempt(owner: object, target: str) -> Attempt | None:
     """A misspelt freeze leaves its attribute behind."""
     for name, value in vars(owner).items():
-        if type(value) is bool and resembles_freeze(name) and (site := sites.filling_site(name)):
+        if type(value) is bool and resembles_freeze(name) and (site := lookup.filling_site(name)):
             if not site.text.startswith(f"self.{name}"):
                 return Attempt(name, value, "module" if target == "module" else "parameter", site)
     return None

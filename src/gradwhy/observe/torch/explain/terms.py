@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gradwhy.evidence import Site
-from gradwhy.observe import names, sites
+from gradwhy.observe import lookup, names, sites
 from gradwhy.observe.common.tables import describe_reduction
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import private
@@ -115,7 +115,7 @@ def _operands(node: Any, sent: list[tuple[Edge, Any]], origins: Origins, reducti
     labels: list[Label | None] = [None] * max(len(sent), 2)
     if sources and origin:
         file, function = adder.stack[0][0].co_filename, adder.stack[0][0].co_qualname
-        places = [sites.node_site(file, source, function) for source in sources]
+        places = [lookup.node_site(file, source, function) for source in sources]
         labels = [(place.text, place) for place in places]
         if origin.tensors < 2:  # `number + tensor` runs as `tensor + number`, so the order says nothing
             labels = labels[::-1] if _number_is_first(origin, places, node, origins) else labels
@@ -145,7 +145,7 @@ def _number_is_first(origin: Origin, places: list[Site], node: Any, origins: Ori
 
 def _operand_sources(origin: Origin) -> list[ast.expr] | None:
     where = origin.where
-    node = sites.expression_at(where.stack[0]) if where.stack and where.library is None else None
+    node = lookup.expression_at(where.stack[0]) if where.stack and where.library is None else None
     if isinstance(node, ast.BinOp):
         return [node.left, node.right]
     return [node.target, node.value] if isinstance(node, ast.AugAssign) else None

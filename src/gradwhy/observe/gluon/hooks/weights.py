@@ -1,0 +1,157 @@
+"""Blocks, Parameters, and arrays that ask for a gradient."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from mxnet import gluon, nd
+
+from gradwhy.observe import sites, tracebacks
+from gradwhy.observe.gluon import events, variables
+from gradwhy.observe.gluon.hooks.wrapping import ARRAY_CLASSES, afterwards
+from gradwhy.observe.gluon.observer import Observer
+from gradwhy.observe.gluon.survey import blocks_below, children, parameters_below
+from gradwhy.observe.gluon.tracer import arrays_in
+from gradwhy.observe.patches import argument
+
+
+def install(observer: Observer) -> None:
+    _blocks(observer)
+    _parameters(observer)
+    _bare_arrays(observer)
+
+
+def _blocks(observer: Observer) -> None:
+    registry = observer.registry
+
+    def built(_: None, block: gluon.Block, *__: object) -> None:
+        registry.add_module(block)
+
+    def assigned(_: None, block: gluon.Block, name: str, value: object) -> None:
+        observer.events.block_attribute_set(block, name, value)
+
+    def adding(*args: Any, **kwargs: Any) -> None:
+        child = argument(args, kwargs, 1, "block")
+        old = children(args[0]).get(argument(args, kwargs, 2, "name"))
+        registry.place(child)
+        if old is not None and old is not child:  # a block refers to itself, so it would linger as a model of its own
+            for block in blocks_below(old):
+                registry.modules.pop(block)
+
+    def loading(block: gluon.Block, *_: object, **__: object) -> None:
+        for parameter in parameters_below(block) if observer.evidence.time else ():
+            if (weight := observer.events.parameter_changed(parameter)) is not None:
+                weight.record.reloads += 1
+        observer.before_loading()
+
+    def copied(block: gluon.Block, state: dict[str, object]) -> None:
+        vars(block).update(state)
+        observer.guard.run(_adopt_copy, observer, block)
+
+    afterwards(observer, gluon.Block, "__init__", built)
+    afterwards(observer, gluon.Block, "__setattr__", assigned)
+    observer.guard.wrap(gluon.Block, "register_child", adding)
+    observer.guard.wrap(gluon.Block, "load_parameters", loading)
+    observer.guard.patches.set(gluon.Block, "__setstate__", copied)
+
+
+def _adopt_copy(observer: Observer, block: gluon.Block) -> None:
+    observer.registry.add_module(block)
+    for parameter in parameters_below(block):
+        observer.events.parameter_changed(parameter)
+
+
+def _parameters(observer: Observer) -> None:
+    guard, log, aliases = observer.guard, observer.events, observer.aliases
+
+    def assigned(_: None, owner: Any, name: str, value: object) -> None:
+        if name in events.STATE:
+            if "init" in vars(owner):  # the last thing that its constructor sets
+                log.parameter_changed(owner)
+        elif name == "init":
+            log.parameter_changed(owner)
+        elif events.resembles_freeze(name) and not (name == "grad_req" and isinstance(owner, gluon.Parameter)):
+            log.attempted(owner, name, value)
+
+    def taken(parameter: gluon.Parameter) -> None:
+        if variables.is_weight(parameter):
+            where = sites.here()
+            aliases.taken(variables.of_parameter(parameter), where)
+            observer.wake(where)
+
+    def setting(parameter: gluon.Parameter, *args: Any, **kwargs: Any) -> None:
+        given, live = arrays_in(argument(args, kwargs, 0, "data")), variables.of_parameter(parameter).array
+        if given and live is not None:
+            aliases.compared(live, given[0], "loaded")
+
+    def gradient_read(_: object, parameter: gluon.Parameter, *__: object) -> None:
+        if (weight := log.weight_of(variables.of_parameter(parameter))) is not None:
+            observer.pulse.gradient_read(weight)
+
+    data = gluon.Parameter.data
+
+    @functools.wraps(data)
+    def data_of(parameter: gluon.Parameter, ctx: object = None) -> Any:
+        try:
+            caller = _caller()
+            if sites.kind_of(caller.f_code.co_filename) == sites.USER:
+                if not aliases.is_spent((id(caller.f_code), caller.f_lasti)):
+                    guard.run(taken, parameter)
+            return data(parameter, ctx)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
+
+    def outside_steps() -> bool:
+        return observer.stepper is not None
+
+    afterwards(observer, gluon.Parameter, "__setattr__", assigned)
+    afterwards(observer, gluon.ParameterDict, "__setattr__", assigned)
+    guard.patches.set(gluon.Parameter, "data", data_of)
+    guard.wrap(gluon.Parameter, "_init_impl", log.initialised)
+    guard.wrap(gluon.Parameter, "cast", log.cast)
+    guard.wrap(gluon.Parameter, "set_data", setting)
+    for name in ("grad", "list_grad"):
+        guard.wrap(gluon.Parameter, name, functools.partial(gradient_read, None), unless=outside_steps)
+    guard.wrap(nd, "save", lambda *args, **kwargs: aliases.saving(argument(args, kwargs, 1, "data")))
+
+
+def _caller() -> Any:
+    frame: Any = sys._getframe(2)
+    while frame.f_code is sys._getframe(1).f_code:  # another watcher's
+        frame = frame.f_back
+    return frame
+
+
+def _bare_arrays(observer: Observer) -> None:
+    guard, tracer, registry = observer.guard, observer.tracer, observer.registry
+
+    def attaching(array: Any, *args: Any, **kwargs: Any) -> object:
+        is_new = observer.tracing and variables.find(array) is None
+        return array, argument(args, kwargs, 0, "grad_req"), tracer.source(array) if is_new else None
+
+    def attached(token: Any, _: None, error: BaseException | None) -> None:
+        array, request, past = token
+        known = variables.find(array)
+        if error is None and (known is None or known.parameter is None):
+            variable = variables.of_bare(array)
+            tracer.becoming_leaf(array, variable, past)
+            variable.replaces = registry.add(variable).replaces = request != "add"
+
+    def gradient_read(array: Any, gradient: Any) -> None:
+        if gradient is not None and (variable := variables.find(array)) and (weight := registry.weights.get(variable)):
+            variables.gradient_handed_out(gradient, variable)
+            observer.pulse.gradient_read(weight)
+
+    def watched(getter: Callable[[Any], Any]) -> property:
+        def grad(array: Any) -> Any:
+            gradient = getter(array)
+            guard.run(gradient_read, array, gradient)
+            return gradient
+
+        return property(grad, doc=getter.__doc__)
+
+    for kind in ARRAY_CLASSES:
+        guard.wrap(kind, "attach_grad", attaching, attached)
+        guard.patches.set(kind, "grad", watched(vars(kind)["grad"].fget))
