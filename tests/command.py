@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -43,6 +44,11 @@ def python(folder, *arguments, **options):
     return call([sys.executable, *arguments], folder, **options)
 
 
+def _take_interrupts():
+    """A shell starts a background job with Ctrl-C ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(folder, *arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
     return subprocess.Popen(
@@ -50,6 +56,7 @@ def start(folder, *arguments, **options):
         cwd=folder,
         text=True,
         start_new_session=True,
+        preexec_fn=_take_interrupts,
         **{"env": ENVIRONMENT, **pipes, **options},
     )
 

@@ -82,3 +82,36 @@ def test_an_import_that_fails_beside_a_newer_numpy_gets_the_pin(tmp_path):
     result = gradwhy(tmp_path, "run", "train.py")
     assert result.returncode == 1
     assert "'numpy<1.24'" in result.stderr
+
+
+LOOP = """
+net = nn.HybridSequential()
+net.add(nn.Dense(16, activation="relu", in_units=8), nn.Dense({outputs}, in_units=16))
+net.initialize(mx.init.Xavier())
+{prepare}
+trainer = gluon.Trainer(net.collect_params(), "adam")
+for step in range({steps}):
+    x = nd.random.normal(shape=(32, 8)) * (step != 333)
+    labels, x = x[:, 0] > 0, x / x.norm()
+    with autograd.record():
+        loss = gluon.loss.SoftmaxCrossEntropyLoss()(net(x), labels)
+    loss.backward()
+    trainer.step(32)
+"""
+
+
+@pytest.mark.parametrize("prepare", ["", "net.hybridize()"])
+def test_a_late_nan_in_the_data_gets_its_step_and_then_its_line(prepare):
+    source = LOOP.format(outputs=2, prepare=prepare, steps=400)
+    assert "--trace-from 333" in run_source(source, opening_ops=0).alarms[0].notes[-1]
+    check_faulty(run_source(source, opening_ops=0, trace_from=333), ["non-finite"], ["x / x.norm()"])
+
+
+@pytest.mark.parametrize("prepare", ["", "net.hybridize()"])
+def test_a_softmax_over_one_output_is_not_blessed_for_its_rounding_noise(prepare):
+    check_faulty(run_source(LOOP.format(outputs=1, prepare=prepare, steps=20)), ["zero-gradient"], ["Softmax"])
+
+
+def test_a_deep_copy_that_has_lost_its_gradients_is_named():
+    outcome = run_source(LOOP.format(outputs=2, prepare="net = copy.deepcopy(net)", steps=20))
+    check_faulty(outcome, ["graph-cut"], ["deepcopy"])

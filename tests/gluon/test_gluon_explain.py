@@ -144,3 +144,17 @@ def test_inside_a_watch_that_sees_nothing_of_it(net, batch):
 def test_no_backward_is_an_error(net, batch):
     with pytest.raises(InputError, match="no backward"), gradwhy.explain():
         net(*batch)
+
+
+def test_a_weight_that_is_used_through_a_view_or_a_snapshot(net, batch):
+    start, weight = gradwhy.snapshot(net), net.encoder.weight
+    weight.set_data(weight.data() + 1)
+    with gradwhy.explain() as why:
+        with autograd.record():
+            loss = (
+                weight.data().reshape(-1).sum()
+                + 3 * weight.data().as_np_ndarray().as_nd_ndarray().sum()
+                + start.distance()
+            )
+        loss.backward()
+    np.testing.assert_allclose([share.mean() for share in values(why.terms("weight"))], [1, 3, 2], rtol=1e-5)

@@ -59,6 +59,7 @@ def test_same_bits_with_dropout_and_batch_norm(net, scale, hybridize):
     for options in ({}, {"opening_ops": 0, "history": True, "keep": ("*",)}, {"explain": True}):
         watched = run_source(source, **options)
         assert (watched.stdout, watched.error, watched.report.complete) == (bare.stdout, None, True), options
+        assert "failed" not in str(watched.report.explanation)
         assert {finding.code for finding in watched.alarms} == (set() if scale else {"zero-gradient"})
 
 

@@ -27,7 +27,7 @@ def find(wanted: set[int]) -> dict[int, str]:
 
 
 def assigned_name(site: Site | None) -> str | None:
-    match = _ASSIGNMENT.match(site.source) if site else None
+    match = _ASSIGNMENT.match(site.source, site.source.rfind(";", 0, site.column) + 1) if site else None
     return match[1] if match else None
 
 

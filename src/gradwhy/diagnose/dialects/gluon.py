@@ -81,7 +81,7 @@ class Gluon(Torch):
     def fix(self, blocker: Blocker) -> str:
         x, name = operand(blocker), blocker.op
         if blocker.node:
-            return "the op is part of the stored graph: take an output from before it, with `get_internals()`"
+            return "mend the code that made this graph, or take an output from before the op with `get_internals()`"
         if blocker.kind == "disabled":
             inside = "inside `with autograd.record():`" if name != "pause" else "out of this block"
             return f'move the forward pass and the loss {inside}; if they are not to be trained, set `grad_req="null"`'
@@ -93,6 +93,7 @@ class Gluon(Torch):
             return f"keep `{x}` an NDArray and go on with MXNet's ops; convert only a value that is printed or logged"
         return {
             "attach_grad": "remove this call: `attach_grad` on a result starts a new graph there",
+            "deepcopy": "call `collect_params().reset_ctx(ctx)` on the copy, which gives it gradients again",
             "copy": "compute with the value itself, as in `F.FullyConnected(x, weight)`, instead of `set_data`",
             "autograd.grad": "pass `create_graph=True`",
             "grad": "take the gradient with `autograd.grad(..., create_graph=True)`",

@@ -23,7 +23,7 @@ class Clippings:
             weight = self._registry.weights.get(tensor)
             if weight is None:
                 idle = False
-            elif tensor.grad is not None:
+            elif tensor.grad is not None or weight.replaces:
                 idle = weight.reached_time <= weight.stepped_time and not weight.external
                 reason = "after-step" if weight.stepped_time == evidence.time else reason
             if not idle:

@@ -225,6 +225,7 @@ class Pulse:
     def pass_over(self, weight: Weight) -> None:
         """The backward in progress wrote to its gradient, and still did not reach it."""
         self._before.pop(weight, None)
+        weight.passed_over = True
 
     def deliver(self, reached: list[tuple[Tensor, Weight, Tensor]], direct: bool) -> list[Pair]:
         time, path, site = self._evidence.time, self._path, self._evidence.last_backward

@@ -37,6 +37,7 @@ class Weight:
         self.stepped_time = 0
         self.direct = False  # the last gradient was returned to the caller, not put in `.grad`
         self.external = False  # the user's code fills `.grad`
+        self.passed_over = False  # what its gradient holds is noise from a backward that did not reach it
         self.replaces = False  # a backward writes its gradient over the last one, instead of adding to it
         self.overwritten = 0  # backward passes that were lost that way since the last update
         self.backward_path: Hashable = None

@@ -94,7 +94,7 @@ class StepPulse:
 
     def _judge_gradient(self, state: _AtStep, size: float | None) -> None:
         pulse, weight, record = self._pulse, state.weight, state.weight.record
-        if not state.fresh and size and size != weight.step_gradient and state.unreached:
+        if not state.fresh and size and size != weight.step_gradient and state.unreached and not weight.passed_over:
             weight.external = weight.external or not record.reached
         if weight.external and size is not None and math.isfinite(size):
             record.gradient = max(record.gradient, size)

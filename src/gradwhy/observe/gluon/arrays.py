@@ -57,6 +57,12 @@ def is_fresh(array: Array) -> bool:
     return bool(_flag.value)
 
 
+def total_to_come(array: Array) -> Array:
+    """Its sum, which the engine works out in its own time."""
+    with autograd.pause(autograd.is_training()):
+        return nd.sum(array if type(array) is nd.NDArray else twin(array).tostype("default"))
+
+
 def can_probe(array: Array) -> bool:
     return bool(array.stype == "default" and np.dtype(array.dtype).kind == "f" and size(array))
 

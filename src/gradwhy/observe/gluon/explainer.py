@@ -76,9 +76,10 @@ class _Splitter(Observer):
 
     def _tick(self, backward: Backward) -> None:
         self._explainer.before_backward()
-        super()._tick(backward)
-        self._shares = None
-        if self.guard.open and not backward.returns:
+        self._shares, backward.ticks = None, self.guard.open  # that may have been the end of explaining
+        if backward.ticks:
+            super()._tick(backward)
+        if backward.ticks and not backward.returns:
             self._explainer.ledger.before_backward(self._named(), backward.where)
             self._shares = Shares(backward, self.made, self.tracer.details)
             self._inner, self._wanted = {}, self._shares.inner_outputs()
@@ -99,7 +100,7 @@ class _Splitter(Observer):
 
     def _count_gradients(self, backward: Backward, results: list[Array]) -> None:
         super()._count_gradients(backward, results)
-        if self._shares is not None:
+        if self._shares is not None and backward.reached:  # not so on a second context
             named = self._named()
             reached = {
                 name: pair for name, variable in named.items() for pair in backward.reached if pair[0] is variable

@@ -118,7 +118,7 @@ class Graphs:
             if made.name not in present:
                 sources[made.name] = {name for given in made.inputs for name in sources.get(given, [given])} - present
                 dropped |= dict.fromkeys(sources[made.name], made.where)
-        built = self._registry.modules.get(block)
+        built = self._registry.modules.get(block) if isinstance(block, gluon.SymbolBlock) else None
         nodes = []
         for node in found:
             name = node["name"]

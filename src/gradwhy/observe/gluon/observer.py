@@ -9,6 +9,7 @@ from typing import Any
 import mxnet
 from mxnet import gluon
 
+from gradwhy.evidence import Blocker
 from gradwhy.observe import sites
 from gradwhy.observe.common.blame import Blame
 from gradwhy.observe.common.clock import Clock, Pass
@@ -25,7 +26,7 @@ from gradwhy.observe.gluon.graphs import Graphs
 from gradwhy.observe.gluon.guard import Guard
 from gradwhy.observe.gluon.nonfinite import GluonNonFinite
 from gradwhy.observe.gluon.survey import GluonSurvey, parameters_below
-from gradwhy.observe.gluon.tracer import Tracer, arrays_in
+from gradwhy.observe.gluon.tracer import NOISE, Tracer, arrays_in
 from gradwhy.observe.gluon.trainers import TrainerView
 from gradwhy.observe.gluon.variables import Variable
 from gradwhy.observe.recorder import Recorder
@@ -122,8 +123,12 @@ class Observer(Clock):
         self._severed[backward.where.path] = {
             weight
             for weight in self.lineage.weights_in(mask)
-            if any(b.time == time and b.kind in ("cut", "discrete", "disabled") for b in weight.latest_blockers)
+            if any(blocker.time == time and _severs(blocker) for blocker in weight.latest_blockers)
         }
+        for weight in self.lineage.weights_in(backward.loss.joined if backward.loss else 0):
+            variable = self.registry.weights.at(weight.key)
+            if variable is not None and variable.gradient is not None and variable.array.grad is None:
+                weight.block(Blocker("cut", "deepcopy", weight.where.site()), time)  # it loses its place in autograd
 
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
         try:
@@ -147,10 +152,16 @@ class Observer(Clock):
             self.tracer.next_backward()
 
     def _note_reached(self, backward: Backward) -> None:
-        severed = self._severed.get(backward.where.path, ()) if self._severed else ()
+        severed = self._severed.get(backward.where.path, set())
         for variable, weight in self.registry.weights.items():
             if variable.gradient is not None and arrays.is_fresh(variable.array):
-                if weight in severed and not (self.pulse.looking and probes.largest(variable.gradient)):
+                if (
+                    weight in severed
+                    and self.pulse.looking
+                    and (probes.largest(variable.gradient) or 0) > _noise(weight, backward)
+                ):
+                    severed.remove(weight)
+                if weight in severed:
                     variable.stale = False
                     self.pulse.pass_over(weight)
                 else:
@@ -170,7 +181,7 @@ class Observer(Clock):
         if pulse.looking:
             self._look_after_backward()
             self.tracer.probing = any(_needs_probes(weight) for _, weight in backward.reached)
-        pulse.surprised |= self.non_finite.after_backward(backward, flow)
+        pulse.surprised |= self.non_finite.after_backward(backward, flow, pulse.looking)
 
     # Steps
 
@@ -227,6 +238,15 @@ class Observer(Clock):
             for _, weight in pairs:
                 weight.record.demanded = bool(weight.record.dry.count)
             self.recorder.write()
+
+
+def _severs(blocker: Blocker) -> bool:
+    return blocker.kind in ("cut", "discrete", "disabled") or blocker.op == "log_softmax"
+
+
+def _noise(weight: Weight, backward: Backward) -> float:
+    samples = sum(map(arrays.size, backward.roots))
+    return NOISE * samples if any(blocker.op == "log_softmax" for blocker in weight.latest_blockers) else 0.0
 
 
 def _raise_flags(backward: Backward) -> None:

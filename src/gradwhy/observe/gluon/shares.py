@@ -59,7 +59,15 @@ class Shares:
         parts = blame.terms(backward.loss) if backward.loss else []
         summed = max((root.size for root in backward.roots), default=1)
         terms = [self._term(part, backward.where, summed) for part in sorted(parts, key=lambda part: part.op.serial)]
-        self.terms = sorted(terms, key=lambda term: (term.site.line, term.site.column) if term.site else (0, 0))
+        alike: dict[tuple[str, Site | None], Term] = {}  # the parts of one call, or the turns of a loop
+        for term in terms:
+            known = alike.setdefault(term[:2], term)
+            alike[term[:2]] = known._replace(
+                below=known.below | term.below, has_graph=known.has_graph or term.has_graph
+            )
+        self.terms = sorted(
+            alike.values(), key=lambda term: (term.site.line, term.site.column) if term.site else (0, 0)
+        )
 
     def _term(self, part: blame.Term, backward: Where, summed: int) -> Term:
         top, reduction = part.op, ""
@@ -70,7 +78,10 @@ class Shares:
         if summed > 1:
             reduction = describe_reduction("sum", summed, ", because backward sums a per-sample loss")
         label, site = self._operand(top, part.added_by) or _own_label(top, backward)
-        below = set(recorded_below([part.op], self._details))
+        below = {
+            *recorded_below([part.op], self._details),
+            *(op for op, _ in self._readers[part.op] if part.op in self.uses),
+        }
         return Term(label, site, below, reduction, bool(part.op.joined))
 
     def _operand(self, op: Op, adder: Op | None) -> tuple[str, Site | None] | None:

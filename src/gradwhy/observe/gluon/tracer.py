@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,7 @@ from gradwhy.observe.weak import WeakIdMap
 if TYPE_CHECKING:
     from gradwhy.observe.gluon.observer import Observer
 
+NOISE = 1e-3  # MKL-DNN's logarithm of 1, and its gradient, are not quite 0
 BACKWARD_OUTPUT = re.compile(r"(.+)_backward_(\d+|output)")
 _FIRST_OUTPUT = re.compile(r"(.+)_(output0?|0)")
 
@@ -47,6 +48,7 @@ class Summary:
     numel: int = 1
     constant: bool = False
     dimensions: int = 2
+    largest: float = math.inf
 
 
 @dataclass
@@ -61,7 +63,12 @@ def summary_of(array: Array) -> Summary:
     values = probes.values_of(array)
     if values is None:
         return Summary(numel=arrays.size(array))
-    return Summary(probes.total_of(values), values.size, values.size > 1 and values.min() == values.max(), values.ndim)
+    low, high = float(values.min()), float(values.max())
+    return Summary(probes.total_of(values), values.size, values.size > 1 and low == high, values.ndim, max(-low, high))
+
+
+def _any_not_finite(found: Iterable[Array]) -> bool:
+    return any(not math.isfinite(summary_of(array).total or 0.0) for array in found)
 
 
 def arrays_in(value: object) -> list[Array]:
@@ -131,6 +138,8 @@ class Tracer:
         op.weighted = len(parents) < len(sources)
         if not op.graph:
             op.cut(self._observer.events.disabled_gap() if op.joined else Gap("disabled", ""))
+        elif name == "log_softmax" and summary.largest < NOISE:  # over one element
+            op.cut(Gap("zero", name))
         elif (gap := ops.gap_of(name)) is not None:
             op.cut(gap)
         if op.graph:
@@ -168,7 +177,7 @@ class Tracer:
         if op is not None:
             if not math.isfinite(op.total or 0.0):
                 unknown = (array for array, source in zip(inputs, sources, strict=False) if source is None)
-                op.bad_input = not written and any(not math.isfinite(summary_of(array).total or 0) for array in unknown)
+                op.bad_input = not written and _any_not_finite(unknown)
             self._effects.note_update(op, past, mixes=False)
         elif owner is not None and summary.total == 0:
             self._observer.pulse.clearing()
@@ -186,7 +195,7 @@ class Tracer:
 
     def passed_on(self, array: Array, leaf: Op) -> Op:
         """A weight's stand-in, as the result of an op."""
-        op = self._lineage.values[array.handle] = self._lineage.new("clone", sites.here(), [leaf])
+        op = self._lineage.values[array.handle] = self._lineage.new("use", sites.here(), [leaf])
         op.graph, op.numel, self.details[op], self._passed[array.handle] = True, leaf.numel, Detail([leaf]), True
         return op
 
@@ -210,7 +219,9 @@ class Tracer:
         """Reshaping and indexing may run no op."""
         for output in arrays_in(result):
             if self._lineage.values.get(output.handle) is None and output is not array:
-                if name == "same":
+                if name == "same" and (variable := variables.find(array)) is not None:
+                    variables.stand_in(output, variable)
+                elif name == "same":
                     self._lineage.values[output.handle] = self.source(array) or PLAIN
                 else:
                     self._output(name, output, [array], [self.source(array)])
@@ -321,6 +332,9 @@ class Tracer:
                 heard = self.heard.forward.get(node.name)
                 summary = heard.popleft() if heard else summaries.get(index) or Summary(numel=2)
                 op = self._op(node.op, node.called_from(call), [made[entry] for entry in node.inputs], summary)
+                if op is not None and not math.isfinite(op.total or 0.0):
+                    data = (given.get(graph.nodes[entry].name) for entry in node.inputs if made[entry] is None)
+                    op.bad_input = _any_not_finite(array for array in data if array is not None)
                 if op is not None and op.graph:
                     op.node, self.details[op].node = node.name if node.stored else "", node.name
                 made.append(op)

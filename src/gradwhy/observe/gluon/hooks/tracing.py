@@ -1,6 +1,7 @@
 """Ops, one by one and in cached graphs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import mxnet as mx
@@ -34,14 +35,28 @@ def _ops(observer: Observer) -> None:
             tracebacks.drop_our_frames(error)
             raise
 
-    def viewed(name: str, result: object, array: Any, *_: object) -> None:
-        tracer.viewed(name, array, result)
+    def viewing(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def view(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                if tracer.allowance <= 0 or not is_traced(observer):
+                    return original(array, *args, **kwargs)
+                (array,) = (guard.run(observer.inputs_for, [array]) if name != "same" else None) or [array]
+                result = original(array, *args, **kwargs)
+                guard.run(tracer.viewed, name, array, result)
+            except BaseException as error:
+                tracebacks.drop_our_frames(error)
+                raise
+            return result
+
+        return view
 
     def called(name: str, result: object, *inputs: object) -> None:
         tracer.applied(name, inputs, [result])
 
     def detached(result: Any, array: Any) -> None:
-        tracer.detached("detach", array, result)
+        if observer.tracing and not (tracer.depth or observer.stepper or observer.backward):
+            tracer.detached("detach", array, result)
         observer.aliases.detached(array, result)
 
     def left(values: Any, array: Any) -> None:
@@ -69,9 +84,9 @@ def _ops(observer: Observer) -> None:
     views = {"reshape": "reshape", "__getitem__": "getitem", "as_np_ndarray": "same", "as_nd_ndarray": "same"}
     for method, name in views.items():
         for kind in _defining(method):
-            afterwards(observer, kind, method, functools.partial(viewed, name), traced=True)
+            guard.patches.set(kind, method, viewing(name, vars(kind)[method]))
     for kind in ARRAY_CLASSES:
-        afterwards(observer, kind, "detach", detached, traced=True)
+        afterwards(observer, kind, "detach", detached)
     afterwards(observer, nd.NDArray, "asnumpy", left, traced=True)
     afterwards(observer, nd.NDArray, "_sync_copyfrom", lambda _, array, *__: tracer.filled(array), traced=True)
     for method, name in {"zeros": "zero", "tensordot": "matmul"}.items():  # the two that take a way of their own into C
