@@ -15,7 +15,10 @@ LINT_IMPORTS = "from importlinter.cli import lint_imports_command; lint_imports_
 ENVIRONMENTS = {
     ".venv": [["install", TORCH, "-e", ".[dev]"]],
     # fastai brings a torchvision that does not import beside a CPU build of torch, and then stops Transformers.
-    ".venv-libraries": [["install", TORCH, "pytest", *LIBRARIES, "-e", ".[plot]"], ["uninstall", "-y", "torchvision"]],
+    ".venv-libraries": [
+        ["install", TORCH, "pytest", "pytest-xdist", *LIBRARIES, "-e", ".[plot]"],
+        ["uninstall", "-y", "torchvision"],
+    ],
     # torcheck asks for a torch that is years old.
     ".venv-benchmark": [
         ["install", TORCH, "tensorboard", "torchlens", "-e", "."],
@@ -31,7 +34,7 @@ TASKS = {
     "demo": (".venv", [["-m", "gradwhy", "run", "examples/hashing.py"]]),
     "test": (".venv", [[*PYTEST, "-n", "2"]]),
     "test-slow": (".venv", [[*PYTEST, "-n", "2", "-m", "slow"]]),
-    "test-libraries": (".venv-libraries", [[*PYTEST, "tests/libraries"]]),
+    "test-libraries": (".venv-libraries", [[*PYTEST, "-n", "2", "tests/libraries"]]),
     "test-gluon": (".venv-gluon", [[*PYTEST, "-n", "2", "tests/gluon"]]),
     "lint": (".venv", [*RUFF, ["-m", "mypy"], ["-c", LINT_IMPORTS]]),
     "docs": (".venv", [["-c", WRITE_FINDINGS]]),

@@ -1,4 +1,5 @@
 import pytest
+from accelerate.state import AcceleratorState
 
 
 @pytest.hookimpl(wrapper=True)
@@ -8,3 +9,9 @@ def pytest_runtest_makereport():
     if report.skipped:
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(autouse=True)
+def fresh_accelerate():
+    """It keeps one configuration for the whole process, which a fork would inherit from the test before."""
+    AcceleratorState._reset_state(reset_partial_state=True)

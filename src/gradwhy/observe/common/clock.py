@@ -100,7 +100,7 @@ class Clock(ABC):
         return self.mode.allowance > 0
 
     def start(self) -> None:
-        self.guard.open = not self._halted
+        self.guard.open, self.guard.on_interrupt = not self._halted, self._abandon
         self.pulse.ending = False
         self.recorder.on_fork = self._after_fork
         if self.chronicle is not None:
@@ -180,9 +180,14 @@ class Clock(ABC):
         self.recorder.fail(error)
         self.guard.open, self._halted = False, True
         self.mode.allowance = 0
-        self.backward, self.stepping.active = None, []
-        self.pulse.after_backward()
+        self._abandon()
         self.recorder.write()
+
+    def _abandon(self) -> None:
+        """The backward or step in progress, whose end we shall not be told of."""
+        self.backward, self.stepping.active = None, []
+        self.readings.forget_ahead()
+        self.pulse.after_backward()
 
     def _halt_trace(self, error: Exception) -> None:
         if self.guard.is_users(error):
@@ -318,8 +323,11 @@ class Clock(ABC):
         self.write_if_due(raised)
 
     def _note_graphless(self, backward: Pass, disabled_at: Site | None) -> None:
-        reads = self.lineage.weights_in(backward.loss.reads if backward.loss else 0)
+        reads = list(self.lineage.weights_in(backward.loss.reads if backward.loss else 0))
         self.survey.refresh()
+        for weight in reads:
+            if weight.frozen_when_read is not None:  # it may have been thawed, and frozen elsewhere, since
+                weight.record.frozen_at = weight.frozen_when_read.site()
         self.evidence.graphless = GraphlessLoss(
             backward.where.site(),
             self.evidence.steps,

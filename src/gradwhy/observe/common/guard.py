@@ -22,6 +22,7 @@ class Guard:
         self.open = True
         self.thread = ThreadState()
         self.first: Callable[[], None] | None = None  # to be done before the next action
+        self.on_interrupt: Callable[[], None] = lambda: None
         self.patches = Patches()
         self._on_failure = on_failure
         self._lock = threading.RLock()
@@ -37,8 +38,9 @@ class Guard:
             thread.busy = True
             with self._lock:
                 return self._unseen(action, args, kwargs)
-        except Exception as error:
-            if self.is_users(error):
+        except BaseException as error:
+            if not isinstance(error, Exception) or self.is_users(error):
+                self.on_interrupt()
                 raise
             with contextlib.suppress(Exception):  # tidying up may meet the same bug
                 self._on_failure(error)

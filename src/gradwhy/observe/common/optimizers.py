@@ -158,7 +158,9 @@ class Optimizers:
         return rates
 
     def _note_rate(self, value: Any, group: Group, stepper: Stepper, looking: bool) -> None:
-        if value is None or not (looking or not hasattr(value, "device") or self._registry.probes.on_host(value)):
+        if value is None or not (
+            looking or not hasattr(value, "requires_grad") or self._registry.probes.on_host(value)
+        ):
             return
         rate = group.rate = abs(float(value))
         if group.first_rate is None:

@@ -28,6 +28,7 @@ class Weight:
         self.in_forward = False
         self.rewrapped = False  # made from a value that had a graph
         self.frozen_where: Where | None = None
+        self.frozen_when_read: Where | None = None
         self.gradient_read = False
         self.hooked_where: Where | None = None
         self.updates = 0

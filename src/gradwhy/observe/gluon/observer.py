@@ -76,9 +76,13 @@ class Observer(Clock):
     def _lift_trace(self) -> None:
         self.tracer.next_backward()
 
-    def _halt(self, error: Exception) -> None:
+    def _abandon(self) -> None:
         if self.backward is not None:
             _raise_flags(self.backward)
+        self.stepper = None
+        super()._abandon()
+
+    def _halt(self, error: Exception) -> None:
         super()._halt(error)
         monitor.leave(self.tracer.hear)
 

@@ -2,11 +2,13 @@
 
 import difflib
 import functools
+import inspect
 import os
 from collections.abc import Iterable
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from gradwhy.evidence import Attempt, Evidence, Site
@@ -93,18 +95,21 @@ class Events:
             if code.co_filename.startswith(_DISTRIBUTIONS):
                 op = "sample"
             elif code.co_name == "decorate_context":
-                decorated = getattr(frame.f_locals.get("func"), "__code__", None)
+                decorated = getattr(inspect.unwrap(frame.f_locals.get("func") or int), "__code__", None)
         self._disabler = sites.here(), decorated, op
 
     def disabled_at(self) -> Site | None:
         if self._disabler is None:
             return None
         where, decorated, _ = self._disabler
-        if decorated is not None and sites.kind_of(decorated.co_filename) == sites.USER:
-            if id(decorated) not in self._decorators:
-                self._decorators[id(decorated)] = lookup.decorator_site(decorated, "grad", "inference")
-            return self._decorators[id(decorated)] or where.site()
-        return where.site()
+        site = where.site()
+        if decorated is None or (kind := sites.kind_of(decorated.co_filename)) > sites.LIBRARY:
+            return site
+        if id(decorated) not in self._decorators:
+            self._decorators[id(decorated)] = lookup.decorator_site(decorated, "grad", "inference")
+        if (decorator := self._decorators[id(decorated)]) is None:
+            return site
+        return decorator if kind == sites.USER or site is None else replace(site, library=decorator)
 
     def disabled_gap(self) -> Gap:
         if private.in_custom_function():

@@ -85,10 +85,10 @@ class Observer(Clock):
         super()._close()
         self.replicas.digest(final=True)
 
-    def _halt(self, error: Exception) -> None:
+    def _abandon(self) -> None:
         if self.backward is not None and self.backward.trace is not None:
             self.backward.trace.remove_hooks()
-        super()._halt(error)
+        super()._abandon()
 
     def place_mode(self) -> None:
         if self.mode.compiled_depth:
