@@ -17,7 +17,7 @@ class Effects:
         """Tell data that asks for a gradient, such as a PINN's coordinates, from a weight."""
         for source in sources:
             if source is not None and source.weight is not None:
-                source.weight.record.read = True
+                source.weight.record.read, source.weight.frozen_when_read = True, source.weight.frozen_where
         name, data = op.name, []
         if name in vocabulary.LAYERS:
             op.layered, op.raw = True, 0

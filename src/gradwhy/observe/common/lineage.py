@@ -75,7 +75,7 @@ class Lineage:
         return weight
 
     def leaf(self, tensor: Tensor, weight: Weight) -> Op:
-        op, weight.frozen_when_read = self._leaves.get(weight), weight.frozen_where
+        op = self._leaves.get(weight)
         if op is None or bool(op.joined) != tensor.requires_grad:
             past = self.values.get(tensor)
             op = self._set_leaf(tensor, weight, weight.where, [past] if past and past.reads else [])
