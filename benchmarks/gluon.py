@@ -8,7 +8,7 @@ from turns import Turns
 
 steps = int(sys.argv[2])
 mx.random.seed(0)
-turns = Turns(steps)
+turns = Turns(steps, threads=False)
 net = gluon.nn.HybridSequential()
 net.add(gluon.nn.Dense(512, activation="relu"), gluon.nn.Dense(512, activation="relu"), gluon.nn.Dense(10))
 net.initialize(mx.init.Xavier())
@@ -23,4 +23,4 @@ for _ in range(steps):
     trainer.step(64)
     nd.waitall()  # or the engine would work on in another script's turn
     turns.step()
-turns.finish(threads=False)
+turns.finish()

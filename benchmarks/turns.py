@@ -19,31 +19,34 @@ WATCHED = [sys.executable, "-m", "gradwhy", "run"]
 
 
 class Turns:
-    """The script's side. It is billed for the wall time of its turns, and for all that its other threads do."""
+    """The script's side. It is billed for the wall time of its turns, and for what its other threads do in them."""
 
-    def __init__(self, steps):
+    def __init__(self, steps, threads=True):
+        """`threads` is False where the other threads do the training itself."""
+        self._threads = threads
         folder = os.environ.get("TURNS") if os.environ.get("RANK", "0") == "0" else None
         self._pipes = folder and (os.open(f"{folder}/go", os.O_RDONLY), os.open(f"{folder}/done", os.O_WRONLY))
         self._length, self._steps, self._seconds = max(steps // TURNS, 1), 0, 0.0
         self._wait()
-        self._background = time.process_time() - time.thread_time()
 
     def _wait(self):
         if self._pipes:
             os.write(self._pipes[1], b".")
             os.read(self._pipes[0], 1)
-        self._start = time.perf_counter()
+        self._start = self._clock()
+
+    def _clock(self):
+        return time.perf_counter() + self._threads * (time.process_time() - time.thread_time())
 
     def step(self):
         self._steps += 1
         if self._steps % self._length == 0:
-            self._seconds += time.perf_counter() - self._start
+            self._seconds += self._clock() - self._start
             self._wait()
 
-    def finish(self, *more, threads=True):
-        """Prints seconds and peak megabytes. `threads` is False where they do the training itself."""
-        background = time.process_time() - time.thread_time() - self._background
-        seconds = self._seconds + time.perf_counter() - self._start + background * threads
+    def finish(self, *more):
+        """Prints seconds and peak megabytes."""
+        seconds = self._seconds + self._clock() - self._start
         if os.environ.get("RANK", "0") == "0":
             print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, *more)
 

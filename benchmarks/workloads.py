@@ -78,7 +78,7 @@ def main(name, steps, extra=None):
     if distributed := "RANK" in os.environ:
         torch.distributed.init_process_group("gloo")
     torch.manual_seed(0)
-    turns = Turns(steps)
+    turns = Turns(steps, threads=not distributed)
     model, batch = build(name)
     wrapped = nn.parallel.DistributedDataParallel(model) if distributed else model
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3 if name != "wide" else 1e-5)
@@ -96,7 +96,7 @@ def main(name, steps, extra=None):
             if after_step:
                 after_step(step)
             turns.step()
-    turns.finish(threads=not distributed)
+    turns.finish()
     if distributed:
         torch.distributed.barrier()
         torch.distributed.destroy_process_group()

@@ -146,6 +146,7 @@ def with_sparse(path):
     dense = nd.array([[0, 1], [0, 0], [2, 3]])
     sparse = {kind: dense.tostype(kind) for kind in ("row_sparse", "csr")}
     sparse |= {f"empty_{kind}": nd.sparse.zeros(kind, (3, 2)) for kind in ("row_sparse", "csr")}
+    nd.waitall()  # or MXNet writes the sizes of a sparse array before it has worked them out
     nd.save(path, sparse | {"dense": dense})
     return Path(path)
 

@@ -19,11 +19,15 @@ is_recording = autograd.is_recording
 def read(array: Array) -> NDArray[Any] | None:
     """A copy of its values, if they are floats."""
     try:
-        dtype = np.dtype(array.dtype)
-        if dtype.kind != "f" or not size(array):
+        dtype, shape = np.dtype(array.dtype), array.shape
+        if dtype.kind != "f" or not math.prod(shape):
             return None
-        with autograd.pause(autograd.is_training()):  # a sparse one is read through an op
-            values: NDArray[Any] = array.asnumpy()
+        if isinstance(array, nd.sparse.BaseSparseNDArray):
+            with autograd.pause(autograd.is_training()):
+                array = array.tostype("default")
+        values = np.empty(shape, dtype)
+        address, length = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(values.size)
+        base.check_call(_LIB.MXNDArraySyncCopyToCPU(array.handle, address, length))
         return values
     except base.MXNetError as error:
         # An op fails when its result is first waited for, and only once. That is the user's error, and theirs to see.
@@ -55,12 +59,6 @@ def is_fresh(array: Array) -> bool:
     """Whether a backward has reached it since the last update. As `_fresh_grad`, in a third of the time."""
     _LIB.MXNDArrayGetGradState(array.handle, _flag_address)
     return bool(_flag.value)
-
-
-def total_to_come(array: Array) -> Array:
-    """Its sum, which the engine works out in its own time."""
-    with autograd.pause(autograd.is_training()):
-        return nd.sum(array if type(array) is nd.NDArray else twin(array).tostype("default"))
 
 
 def can_probe(array: Array) -> bool:

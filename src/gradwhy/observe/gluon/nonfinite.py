@@ -8,7 +8,7 @@ from gradwhy.evidence import Evidence, Mark, Origin
 from gradwhy.observe.common.clock import Pass
 from gradwhy.observe.common.dataflow import Op, ancestry
 from gradwhy.observe.common.nonfinite import NonFinite, is_bad, traced_origin
-from gradwhy.observe.gluon import arrays, ops, probes
+from gradwhy.observe.gluon import ops, probes
 from gradwhy.observe.gluon.arrays import Array
 from gradwhy.observe.gluon.flow import GluonFlow
 
@@ -48,8 +48,8 @@ class GluonNonFinite(NonFinite):
         self.ongoing = broken or self._found
         if not looking and backward.reached and not backward.returns:
             # NaN spreads towards the input, so the first weight tells for all, even if a ReLU hid it from the loss.
-            gradient = min(backward.reached, key=lambda pair: pair[1].record.id)[0].gradient.array
-            self._unread, self._unread_step = [arrays.total_to_come(gradient)], self._evidence.steps
+            gradient = min(backward.reached, key=lambda pair: pair[1].record.id)[0].gradient
+            self._unread, self._unread_step = gradient.first_row, self._evidence.steps  # a row meets every input
         return onset
 
     def _behind_a_finite_loss(self, backward: Pass, flow: GluonFlow | None) -> Origin:

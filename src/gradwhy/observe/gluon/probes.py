@@ -1,7 +1,6 @@
 """The measurements of `common.probes.Probes` on Gluon's arrays. They are made in numpy, so no op joins the graph."""
 
 import math
-import zlib
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from gradwhy.evidence import Parameter
 from gradwhy.observe import sites
-from gradwhy.observe.common.probes import BUCKETS, SAMPLE_SIZE, Fingerprint, Tensor, sample_stride
+from gradwhy.observe.common.probes import BUCKETS, Fingerprint, Tensor, sample_stride
 from gradwhy.observe.gluon import arrays
 from gradwhy.observe.gluon.variables import Gradient, Variable
 from gradwhy.tape import Copy
@@ -96,7 +95,8 @@ def fingerprint(tensor: Tensor) -> Fingerprint | None:
     values = values_of(tensor)
     if values is None:
         return None
-    return Fingerprint(_sample(values), zlib.adler32(values.data) if values.size > SAMPLE_SIZE else 0)
+    integers = values.reshape(-1).view(f"i{values.itemsize}")
+    return Fingerprint(_sample(values), int(np.add.reduce(integers, dtype=integers.dtype)))
 
 
 def _widened(values: NDArray[Any]) -> NDArray[Any]:

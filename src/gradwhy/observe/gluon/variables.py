@@ -17,11 +17,19 @@ _STATISTIC = re.compile(r"(running|moving)_(mean|var)$")
 
 
 class Gradient:
-    __slots__ = ("array", "version")
+    __slots__ = ("_first_row", "array", "version")
 
     def __init__(self, array: Array) -> None:
         self.array = array
         self.version = 0
+        self._first_row: list[Array] | None = None
+
+    @property
+    def first_row(self) -> list[Array]:
+        """A view of it, if it is dense."""
+        if self._first_row is None:
+            self._first_row = [self.array[:1]] if self.array.stype == "default" and self.array.ndim else []
+        return self._first_row
 
 
 class Variable:
