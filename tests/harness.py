@@ -56,7 +56,8 @@ class Outcome:
         return {parameter.name: parameter.status for parameter in self.report.parameters}
 
 
-def in_fork(action):
+def in_fork(action, retries=0 if "torch" in sys.modules else 1):
+    """A fork of a process that has MXNet loaded crashes in its engine now and then, so there it gets a second try."""
     with tempfile.TemporaryFile() as channel:
         pid = os.fork()
         if not pid:
@@ -67,7 +68,8 @@ def in_fork(action):
                 traceback.print_exc()
             finally:
                 os._exit(0)
-        os.waitpid(pid, 0)
+        if os.WIFSIGNALED(os.waitpid(pid, 0)[1]) and retries:
+            return in_fork(action, retries - 1)
         channel.seek(0)
         return pickle.load(channel)
 
