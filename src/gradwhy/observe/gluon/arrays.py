@@ -56,7 +56,7 @@ _flag_address = ctypes.byref(_flag)
 
 
 def is_fresh(array: Array) -> bool:
-    """Whether a backward has reached it since the last update. As `_fresh_grad`, in a third of the time."""
+    """Whether a backward has reached it since the last update. As `_fresh_grad`, with fewer calls."""
     _LIB.MXNDArrayGetGradState(array.handle, _flag_address)
     return bool(_flag.value)
 
