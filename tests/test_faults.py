@@ -631,6 +631,9 @@ def test_under_the_torch_profiler(with_stack):
     source = f"""
         net = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 1))
         optimizer = torch.optim.Adam(net.parameters())
+        # Its first use imports a module, whose names torch's stack tracer would read after they are freed.
+        with torch.profiler.record_function("warm up"):
+            pass
         with torch.profiler.profile(record_shapes=True, profile_memory=True, with_stack={with_stack}) as profile:
             for _ in range(4):
                 optimizer.zero_grad()
@@ -642,9 +645,31 @@ def test_under_the_torch_profiler(with_stack):
         print([counts[key] for key in ("forward", "aten::addmm", "SignBackward0", "Optimizer.step#Adam.step")])
         {BITS}"""
     watched, bare = run_source(source), run_source(source, watched=False)
+    assert watched.error is None
     assert bare.stdout.startswith("[4, 8, 4, 4]\nbits")
     assert watched.stdout == bare.stdout
     assert [(finding.code, finding.site.text[-6:]) for finding in watched.alarms] == [("zero-gradient", "sign()")]
+
+
+def test_no_code_of_ours_is_freed_while_a_profiler_may_point_into_it():
+    source = """
+        import gc, sys, weakref
+        net = nn.Linear(4, 1)
+        optimizer = torch.optim.Adam(net.parameters())
+        with torch.profiler.record_function("warm up"):
+            pass
+        ran = {}
+        def note(frame, *_):
+            ran[frame.f_code.co_filename, frame.f_code.co_name] = weakref.ref(frame.f_code)
+        sys.setprofile(note)
+        for _ in range(40):
+            optimizer.zero_grad()
+            net(torch.randn(8, 4)).sign().mean().backward()
+            optimizer.step()
+        sys.setprofile(None)
+        gc.collect()
+        print(any("observe" in file for file, _ in ran), [name for name, code in ran.items() if code() is None])"""
+    assert run_source(source).stdout == "True []\n"
 
 
 # A bug of our own, anywhere
