@@ -8,7 +8,7 @@ from torch.nn.functional import mse_loss
 
 import gradwhy
 from gradwhy.observe.recorder import Recorder
-from gradwhy.observe.torch import observe
+from gradwhy.observe.torch import FRAMEWORK
 from gradwhy.options import Options
 
 STARTS = range(2000, 2400, 57)
@@ -72,7 +72,7 @@ def experts():
 
 def traced_share(training):
     torch.manual_seed(0)
-    observer = observe(Recorder(Options()))
+    observer = FRAMEWORK.observe(Recorder(Options()))
     traced = [observer.tracing for _ in zip(range(5000), training(), strict=False)]
     observer.stop()
     return statistics.mean(traced[1000:])

@@ -28,12 +28,12 @@ if importlib.util.find_spec("torch"):
     import torch
     import torch._dynamo  # every optimizer imports it
 
-    from gradwhy.observe.torch import observe
+    from gradwhy.observe.torch import FRAMEWORK
 
     torch.set_num_threads(1)  # a fork cannot use its parent's thread pool
     PRELUDE += "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0)\n"
 else:
-    from gradwhy.observe.gluon import observe
+    from gradwhy.observe.gluon import FRAMEWORK
 
     PRELUDE += (
         "import mxnet as mx\nfrom mxnet import autograd, gluon, nd\nfrom mxnet.gluon import nn\nmx.random.seed(0)\n"
@@ -56,8 +56,7 @@ class Outcome:
         return {parameter.name: parameter.status for parameter in self.report.parameters}
 
 
-def in_fork(action, retries=0 if "torch" in sys.modules else 1):
-    """A fork of a process that has MXNet loaded crashes in its engine now and then, so there it gets a second try."""
+def in_fork(action):
     with tempfile.TemporaryFile() as channel:
         pid = os.fork()
         if not pid:
@@ -68,8 +67,8 @@ def in_fork(action, retries=0 if "torch" in sys.modules else 1):
                 traceback.print_exc()
             finally:
                 os._exit(0)
-        if os.WIFSIGNALED(os.waitpid(pid, 0)[1]) and retries:
-            return in_fork(action, retries - 1)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        assert status >= 0, f"the fork died of signal {-status}"
         channel.seek(0)
         return pickle.load(channel)
 
@@ -81,7 +80,7 @@ def run_file(script, *, watched=True, sabotage=None, **options):
         sys.argv = [str(script)]
         atexit._clear()
         recorder = Recorder(Options(**options), on_limit=sys.exit)
-        observer = observe(recorder) if watched else None
+        observer = FRAMEWORK.observe(recorder) if watched else None
         if sabotage:
             sabotage(observer)
         error = None

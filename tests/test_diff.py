@@ -22,7 +22,8 @@ from gradwhy.checkpoints.compare import compare
 from gradwhy.checkpoints.dtypes import DTYPES
 from gradwhy.cli import main
 from gradwhy.errors import InputError
-from gradwhy.present import diff as present
+from gradwhy.present import diff
+from gradwhy.present import diff_json as present
 
 WRITERS = {
     "zip": torch.save,

@@ -22,7 +22,7 @@ from gradwhy.checkpoints.compare import compare
 from gradwhy.cli import main
 from gradwhy.config import matches
 from gradwhy.errors import InputError
-from gradwhy.present import diff, html, json, terminal
+from gradwhy.present import diff, diff_json, html, json, terminal
 
 VERSION_1 = Path(__file__).with_name("version1.gradwhy").read_bytes()
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
@@ -220,7 +220,7 @@ def spoil_checkpoint(data, chance):
 def read_checkpoints(old, new):
     comparison = compare(old, new, lambda *_: None)
     assert "\x1b" not in diff.render(comparison)
-    assert diff.render_json(comparison)
+    assert diff_json.render(comparison)
 
 
 @pytest.mark.parametrize("format", [*WRITERS, "json"])

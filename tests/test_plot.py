@@ -10,7 +10,7 @@ from matplotlib.image import imread
 
 from gradwhy.findings import ParameterStatus
 from gradwhy.history import History
-from gradwhy.present import plot
+from gradwhy.present.plot import drawing, overview
 from gradwhy.tape import Copy, Tape
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -37,7 +37,7 @@ def recorded(parameters, steps=(1, 2, 3, 50, 100), copies=()):
 
 
 def pixels(figure):
-    return imread(io.BytesIO(plot.png(figure, figure.dpi)))
+    return imread(io.BytesIO(drawing.png(figure, figure.dpi)))
 
 
 def colours(figure, points):
@@ -77,7 +77,7 @@ def test_one_stuck_parameter_among_500_keeps_a_row(pattern):
     names = [pattern.format(i // 10, i % 10, i) for i in range(500)]
     parameters = dict.fromkeys(names, ("learning", learns)) | {names[333]: ("stuck", lambda _: [0.0] * 5)}
     shown = rows(recorded(parameters).plot())
-    assert 20 <= len(shown) <= plot.MAX_ROWS
+    assert 20 <= len(shown) <= overview.MAX_ROWS
     assert (names[333], "stuck") in shown
     assert sum(int(name.rpartition("(")[2][:-1]) if name.endswith(")") else 1 for name, _ in shown) == 500
 
@@ -85,7 +85,7 @@ def test_one_stuck_parameter_among_500_keeps_a_row(pattern):
 def test_a_folded_row_is_zero_only_if_all_of_it_is():
     columns = {1: [0, 0, 4], 2: [0, 0, nan], 3: [1, 1, inf], 4: [nan] * 3, 5: [1, 9, 2]}
     history = recorded({f"p{i}": ("learning", lambda s, i=i: [columns[s][i]] * 5) for i in range(3)}, steps=columns)
-    np.testing.assert_equal(plot._combine(list(history.values()), np.arange(1, 6))[0], [4, 0, inf, nan, 2])
+    np.testing.assert_equal(overview._combine(list(history.values()), np.arange(1, 6))[0], [4, 0, inf, nan, 2])
 
 
 def test_an_empty_history_says_so():

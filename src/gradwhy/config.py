@@ -31,13 +31,9 @@ def matches(name: str, pattern: str) -> bool:
 
 
 def globs(given: str | Iterable[str] | None, argument: str) -> tuple[str, ...]:
-    found = (
-        ()
-        if given is None
-        else tuple(given)
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else (given,)
-    )
+    if given is None:
+        return ()
+    found = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     if not all(isinstance(glob, str) for glob in found):
         raise InputError(f"{argument} takes names or globs as text, such as 'fc.weight' or ['encoder.*']")
     return found

@@ -244,11 +244,14 @@ class InertTerm(Struct, omit_defaults=True):
     longest_gap: int = 1
 
 
+AliasUse = Literal["compared", "loaded", "saved", "piled", "averaged", "followed", "shallow"]
+
+
 class Alias(Struct, omit_defaults=True):
     """A kept tensor or array that shares a parameter's memory, and what showed that it was taken for a copy."""
 
     site: Site | None
-    use: Literal["compared", "loaded", "saved", "piled", "averaged", "followed", "shallow"]
+    use: AliasUse
     used_at: Site | None
     parameters: list[int] = []
 
@@ -327,6 +330,13 @@ class Explanation(Struct):
     backwards: list[BackwardPart] = []
     memory: list[Holder] = []
     notes: list[str] = []
+
+    def note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def note_failure(self, error: Exception) -> None:
+        self.note(f"the explanation is incomplete, because gradwhy itself failed: {error!r}"[:300])
 
 
 class Evidence(Struct, omit_defaults=True):

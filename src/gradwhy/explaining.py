@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
 
-from gradwhy import config, frameworks
+from gradwhy import config, frameworks, observe
 from gradwhy.errors import InputError
 from gradwhy.history import resolve
 from gradwhy.present import explanation, json
@@ -32,7 +32,7 @@ class Why:
         self._explainer: Explainer | None = None
 
     def __enter__(self) -> Self:
-        explainer = self._explainer = frameworks.observing(self._framework).new_explainer(self._keep)
+        explainer = self._explainer = observe.load(self._framework).new_explainer(self._keep)
         explainer.start()
         return self
 

@@ -11,6 +11,7 @@ Verdict = Literal["learning", "problems", "no-training-seen"]
 Status = Literal["learning", "stuck", "decay-only", "frozen", "derived", "redundant", "non-finite"]
 
 LEVELS: tuple[Level, ...] = ("error", "warning", "note")
+WORST_FIRST: tuple[Status, ...] = ("non-finite", "stuck", "decay-only", "learning", "redundant", "derived", "frozen")
 
 
 class Finding(Struct):

@@ -1,6 +1,5 @@
 """Which framework a call from the user's program is about. None is imported to find out."""
 
-import importlib
 import importlib.util
 import sys
 from typing import Any
@@ -30,7 +29,3 @@ def choose(purpose: str, models: list[Any]) -> str:
     if not found:
         raise MissingExtraError(f"{purpose} needs torch or mxnet: `pip install torch`")
     return PACKAGES[found[0]]
-
-
-def observing(package: str) -> Any:
-    return importlib.import_module(f"gradwhy.observe.{package}")

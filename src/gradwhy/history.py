@@ -1,6 +1,5 @@
 """A run's weights over time."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwhy import extras
+from gradwhy import extras, words
 from gradwhy.errors import InputError
 from gradwhy.findings import ParameterStatus
 from gradwhy.tape import FIGURES, Source
@@ -29,10 +28,8 @@ def resolve(name: str, names: list[str]) -> str:
     if len(found) == 1:
         return found[0]
     if found:
-        more = f" and {len(found) - 6} more" if len(found) > 6 else ""
-        raise UnknownNameError(f"{name!r} is ambiguous: it ends {', '.join(found[:6])}{more}")
-    nearest = difflib.get_close_matches(str(name), names, n=5, cutoff=0)
-    hint = f"the nearest are {', '.join(nearest)}" if nearest else "no parameter has been seen"
+        raise UnknownNameError(f"{name!r} is ambiguous: it ends {words.first_few(found, 6)}")
+    hint = words.nearest(str(name), names) if names else "no parameter has been seen"
     raise UnknownNameError(f"no parameter is called {name!r}; {hint}")
 
 
@@ -93,9 +90,9 @@ class Track:
 
     def plot(self) -> "Figure":
         extras.require("matplotlib", "plotting")
-        from gradwhy.present import plot
+        from gradwhy.present.plot import track
 
-        return plot.track(self)
+        return track.draw(self)
 
     def __repr__(self) -> str:
         copies = f"{len(self._steps):,} copies, steps {self._steps[0]}-{self._steps[-1]}" if self.kept else "no copies"
@@ -146,9 +143,9 @@ class History(Mapping[str, Track]):
     def plot(self) -> "Figure":
         """Which layers learn, and since when."""
         extras.require("matplotlib", "plotting")
-        from gradwhy.present import plot
+        from gradwhy.present.plot import overview
 
-        return plot.overview(self)
+        return overview.draw(self)
 
     def __repr__(self) -> str:
         kept = sum(track.kept for track in self.values())

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from gradwhy import words
 from gradwhy.errors import InputError
 from gradwhy.evidence import Evidence
 from gradwhy.tape import FIGURES, MAX_FIGURE_STEPS, Changes, Copy, Figures
@@ -71,7 +72,7 @@ def damaged(name: object, cause: object) -> InputError:
 
 def _one_line(cause: object) -> str:
     """An error may quote the file, at any length and with escape codes."""
-    return "".join(character if character.isprintable() else "?" for character in str(cause)[:200])
+    return words.printable(str(cause)[:200])
 
 
 def _step(value: object) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from gradwhy import config, frameworks, outputs, saved, store
+from gradwhy import config, frameworks, observe, outputs, saved, store
 from gradwhy.diagnose import expectations
 from gradwhy.errors import InputError
 from gradwhy.evidence import Evidence
@@ -57,10 +57,10 @@ class Watch(Run):
 
     def start(self) -> Self:
         if not self._running:
-            observing = frameworks.observing(self._framework)
+            framework = observe.load(self._framework)
             self._recorder.resume()
-            observer = self._observer = self._observer or observing.Observer(self._recorder)
-            observing.join(observer)
+            observer = self._observer = self._observer or framework.new_observer(self._recorder)
+            framework.join(observer)
             observer.keep_only(self._models)
             self._models, self._running = [], True
         return self

@@ -75,6 +75,27 @@ def test_the_failure_of_an_op_still_reaches_the_user():
     assert (watched.stdout, watched.report.complete) == ("True\n", True)
 
 
+def test_a_weight_is_not_read_while_an_op_is_reading_it():
+    """MKL-DNN may be rearranging it then."""
+    source = """
+        import time
+        from gradwhy.observe.gluon import probes
+        class Slow(mx.operator.CustomOp):
+            def forward(self, is_train, req, in_data, out_data, aux):
+                time.sleep(0.3)
+                print("op")
+        @mx.operator.register("slow")
+        class SlowProperty(mx.operator.CustomOpProp):
+            def create_operator(self, *_):
+                return Slow()
+        weight = nd.ones(3)
+        nd.Custom(weight, op_type="slow")
+        print(probes.largest(weight))
+        nd.waitall()
+    """
+    assert run_source(source, watched=False).stdout == "op\n1.0\n"
+
+
 def test_the_users_own_op_hook_goes_on_hearing():
     hook = "heard = []; net.hybridize(); net.register_op_hook(lambda name, *_: heard.append(name))"
     source = NET.format(scale=1) + TRAIN.format(hybridize=hook) + "print(len(heard))"

@@ -93,6 +93,25 @@ def test_a_fault_is_found_in_a_model_that_has_trained_already_and_nothing_is_lef
     assert run.history.plot() is not None
 
 
+@pytest.mark.parametrize(
+    "before, inside, codes", [("add", None, []), (None, "add", []), ("add", "write", ["grad-overwritten"])]
+)
+def test_a_bare_array_is_said_to_be_overwritten_only_if_its_request_was_seen(before, inside, codes):
+    w = nd.ones(3)
+    w.attach_grad(before or "write")
+    with gradwhy.watch() as run:
+        if inside:
+            w.attach_grad(inside)
+        for _ in range(30):
+            for _ in range(3):
+                with autograd.record():
+                    loss = (w * nd.random.normal(shape=3) - 1).square()
+                loss.backward()
+            w[:] -= 0.01 * w.grad
+            w.grad[:] = 0
+    assert ([finding.code for finding in run.report.findings], run.report.steps) == (codes, 30)
+
+
 def test_assert_learns():
     net = build()
     net[0].collect_params().setattr("grad_req", "null")

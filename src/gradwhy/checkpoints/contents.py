@@ -11,6 +11,7 @@ import numpy as np
 
 from gradwhy.checkpoints.dtypes import Array, DType
 from gradwhy.errors import InputError
+from gradwhy.words import printable
 
 CHUNK = 1 << 17  # elements
 MAX_TENSORS = 250_000
@@ -21,10 +22,6 @@ SAVE_INSTEAD = "save `model.state_dict()` instead"
 
 class Refusal(Exception):
     """Why a file cannot be read. `reading` adds the file's name."""
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 @contextlib.contextmanager

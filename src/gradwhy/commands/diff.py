@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from gradwhy import outputs
-from gradwhy.errors import InputError
 
 
-def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
+def add_to(commands: Any) -> None:
     summary = "say which weights changed between two checkpoints, and by how much"
     parser = commands.add_parser("diff", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("old", type=Path, metavar="OLD", help="a torch, safetensors, npz or .params file, or a folder")
@@ -20,7 +19,7 @@ def add_to(commands: "argparse._SubParsersAction[Any]") -> None:
 
 def _diff(options: argparse.Namespace) -> int:
     from gradwhy.checkpoints.compare import compare  # numpy is slow to import, and other commands do without it
-    from gradwhy.present import diff, terminal
+    from gradwhy.present import diff, diff_json, terminal
 
     if options.json is not None:
         outputs.check(options.json, outputs.is_our_json)
@@ -30,8 +29,5 @@ def _diff(options: argparse.Namespace) -> int:
     encoding = sys.stdout.encoding or "utf-8"  # which may lack a character of some name
     sys.stdout.write(text.encode(encoding, "replace").decode(encoding))
     if options.json is not None:
-        try:
-            options.json.write_text(diff.render_json(comparison), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"cannot write {options.json}: {error.strerror}") from None
+        outputs.write(options.json, diff_json.render(comparison))
     return 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gradwhy.diagnose import wording
+from gradwhy import words
 from gradwhy.diagnose.case import Case
 from gradwhy.findings import Finding
 
@@ -42,7 +42,7 @@ def backward_missing(case: Case) -> Iterator[Finding]:
             optimizer.step_site,
             f"`{optimizer.name}` steps with no backward before it, so {case.share(found)} cannot learn",
             case.words.run_backward.format(target if target.isidentifier() else "loss"),
-            label=f"no new gradient at {wording.plural(unfed.count, 'step')} in a row",
+            label=f"no new gradient at {words.count(unfed.count, 'step')} in a row",
             related=[(loss, "this loss is still waiting for its backward")],
             since=0 if unfed.always else unfed.since_step,
         )

@@ -1,7 +1,6 @@
 """What `assert_learns` demands of a report."""
 
-import difflib
-
+from gradwhy import words
 from gradwhy.config import Config, matches
 from gradwhy.findings import Report
 
@@ -19,17 +18,12 @@ def unmet(report: Report, frozen: tuple[str, ...], config: Config) -> list[str]:
         complaints.append(next(finding.message for finding in report.findings))
     for glob in frozen:
         if names and not any(matches(name, glob) for name in names):
-            nearest = ", ".join(difflib.get_close_matches(glob, names, n=3, cutoff=0))
-            complaints.append(f"frozen={glob!r} matches no parameter; the nearest are {nearest}")
+            complaints.append(f"frozen={glob!r} matches no parameter; {words.nearest(glob, names)}")
     moved = [p.name for p in report.parameters if p.changed and any(matches(p.name, glob) for glob in frozen)]
     if moved:
-        complaints.append(f"meant to be frozen, but moved: {_listed(moved)}")
+        complaints.append(f"meant to be frozen, but moved: {words.first_few(moved, SHOWN)}")
     idle = [p for p in report.parameters if p.status not in ("learning", "redundant", "derived") and not p.excused]
     still = [p.name for p in idle if not any(matches(p.name, glob) for glob in config.ignore_parameters)]
     if still and report.verdict == "learning":
-        complaints.append(f"did not learn, and not listed in `frozen`: {_listed(still)}")
+        complaints.append(f"did not learn, and not listed in `frozen`: {words.first_few(still, SHOWN)}")
     return complaints
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:SHOWN]) + (f" and {len(names) - SHOWN} more" if len(names) > SHOWN else "")

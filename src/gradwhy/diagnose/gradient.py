@@ -123,11 +123,8 @@ def zero(case: Case) -> Iterator[Finding]:
             pairs.append((p, blocker))
     for blocker, found in by_blocker(pairs):
         level: Level = "error" if blocker.flat else "note" if case.too_early else "warning"
-        level = (
-            "error"
-            if level == "warning" and (len(found) > 1 or found[0].zero.always) and blocker.op != "mul"
-            else level
-        )
+        if level == "warning" and (len(found) > 1 or found[0].zero.always) and blocker.op != "mul":
+            level = "error"
         finding = blocked_finding(case, blocker, found, level, min(p.zero.since_step for p in found))
         finding.sure = blocker.flat
         yield finding

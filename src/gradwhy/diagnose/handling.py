@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gradwhy import words
 from gradwhy.diagnose import wording
 from gradwhy.diagnose.case import Case, grouped
 from gradwhy.evidence import Parameter, Site, Streak
@@ -125,5 +126,5 @@ def clipping(case: Case) -> Iterator[Finding]:
         if clip.idle.count >= max(clip.idle.looks - 1, 2):  # a generator may still be good for the first call
             message = _CLIPPING[clip.reason]
             fix = case.words.list_afresh if clip.reason == "empty" else "move it between `backward()` and `step()`"
-            label = f"{wording.plural(clip.idle.count, 'call')} with nothing to clip"
+            label = f"{words.count(clip.idle.count, 'call')} with nothing to clip"
             yield case.finding("clipping-ineffective", "error", [], clip.site, message, fix, stuck=False, label=label)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gradwhy.diagnose import wording
+from gradwhy import words
 from gradwhy.diagnose.case import Case, common_prefix, grouped
 from gradwhy.evidence import Group, Optimizer, Parameter
 from gradwhy.findings import Finding, Level
@@ -98,7 +98,7 @@ def _left_out_finding(case: Case, found: list[Parameter]) -> Finding:
         optimizer.listed_at or optimizer.built,
         f"no optimizer holds {case.share(found)}, so the gradient is never applied",
         f"give {give} to `{optimizer.name}`, {case.words.add_here}; or freeze what should not train",
-        label=f"holds {wording.plural(len(held), 'other parameter')}",
+        label=f"holds {words.count(len(held), 'other parameter')}",
         related=[
             (optimizer.built, "the optimizer is built from that"),
             (first.backward, f"a gradient of {max(p.gradient for p in found):.1e} arrives from here"),
@@ -149,7 +149,7 @@ def step_missing(case: Case) -> Iterator[Finding]:
             found[0].backward if alone else optimizer.built,
             f"`{optimizer.name}` {'has not stepped yet' if unsure else when}, so {case.share(found)} cannot learn",
             f"call `{optimizer.name}.{case.words.step}` after the backward, and check any condition around it",
-            label=f"{wording.plural(pause if optimizer.steps else passes, 'gradient')} arrived, and none was applied",
+            label=f"{words.count(pause if optimizer.steps else passes, 'gradient')} arrived, and none was applied",
             related=[(optimizer.built, "built here"), (optimizer.step_site, "its last step")],
             notes=["the run was too short to rule out gradient accumulation"] if unsure else [],
             since=optimizer.steps,
@@ -182,7 +182,7 @@ def step_skipped(case: Case) -> Iterator[Finding]:
             "build the scaler once, before the loop: a new one forgets that its scale was too large"
             if rebuilt
             else fix,
-            label=f"skipped {wording.plural(skipped.count, 'time')} in a row, because the gradients overflow",
+            label=f"skipped {words.count(skipped.count, 'time')} in a row, because the gradients overflow",
             related=[
                 (optimizer.scaler_built if rebuilt else None, f"built {optimizer.scalers} times here"),
                 (origin.site if origin and not rebuilt else None, "the overflow begins here"),
@@ -265,5 +265,5 @@ def recreated(case: Case) -> Iterator[Finding]:
             f"`{optimizer.name}` is built anew in the loop, so {optimizer.kind} keeps losing its state",
             f"build it once, before the loop; to change the rate, {case.words.change_rate}",
             stuck=False,
-            label=f"built {builds:,} times in {wording.plural(optimizer.steps, 'step')}",
+            label=f"built {builds:,} times in {words.count(optimizer.steps, 'step')}",
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gradwhy import words
 from gradwhy.diagnose.case import Case, grouped
 from gradwhy.evidence import Evidence, Parameter
 from gradwhy.findings import Finding
@@ -94,5 +95,4 @@ def absences(processes: list[Evidence]) -> list[str]:
 
 
 def listed(ranks: list[int]) -> str:
-    more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
-    return f"rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, sorted(ranks)[:8]))}{more}"
+    return f"rank{'s' if len(ranks) > 1 else ''} {words.first_few(sorted(ranks), 8)}"

@@ -2,10 +2,7 @@
 
 from gradwhy.diagnose.case import DRAWN, Case
 from gradwhy.evidence import Parameter
-from gradwhy.findings import ParameterStatus, Status
-
-# When ranks disagree, the state that needs attention wins.
-_PRIORITY: tuple[Status, ...] = ("non-finite", "stuck", "decay-only", "learning", "redundant", "derived", "frozen")
+from gradwhy.findings import WORST_FIRST, ParameterStatus, Status
 
 
 def is_redundant(p: Parameter) -> bool:
@@ -42,10 +39,11 @@ def of(case: Case, p: Parameter) -> Status:
 
 
 def merge(statuses: list[ParameterStatus]) -> list[ParameterStatus]:
+    """When ranks disagree, the state that needs attention wins."""
     merged: dict[str, ParameterStatus] = {}
     for entry in statuses:
         known = merged.setdefault(entry.name, entry)
         states = {known.status, entry.status}
         learns_somewhere = entry.sharded and "learning" in states and "non-finite" not in states
-        known.status = "learning" if learns_somewhere else min(states, key=_PRIORITY.index)
+        known.status = "learning" if learns_somewhere else min(states, key=WORST_FIRST.index)
     return list(merged.values())

@@ -1,5 +1,6 @@
 """The run's verdict, and what the reader should know about how far it can be trusted."""
 
+from gradwhy import words
 from gradwhy.evidence import Evidence
 from gradwhy.findings import Report
 
@@ -16,8 +17,7 @@ def conclude(report: Report, processes: list[Evidence]) -> None:
         named = {name for finding in report.findings for name in finding.parameters}
         waiting = [p.name for p in report.parameters if p.status == "stuck" and not (p.name in named or p.excused)]
         if waiting:
-            more = f" and {len(waiting) - 2} more" if len(waiting) > 2 else ""
-            report.notes.append(f"the run ended before {', '.join(waiting[:2])}{more} had a turn to learn")
+            report.notes.append(f"the run ended before {words.first_few(waiting, 2)} had a turn to learn")
     else:
         report.notes += _why_nothing(report, processes)
     report.notes += dict.fromkeys(note for evidence in processes for note in (*evidence.unsupported, *evidence.notes))

@@ -10,10 +10,7 @@ CODE_OF_KIND = {
     "discrete": "non-differentiable",
     "zero": "zero-gradient",
 }
-
-
-def plural(count: int, noun: str, many: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+_MODULES = ("torch", "F", "nn", "torch.nn", "nn.functional", "torch.autograd", "nd", "mx.nd", "np")
 
 
 def code(site: Site | None, otherwise: str) -> str:
@@ -25,17 +22,7 @@ def operand(blocker: Blocker) -> str:
     """`h` from `h.detach()`, `h.data` or `torch.sign(h)`; `x` if the line is not that simple."""
     text, name = code(blocker.site, ""), re.escape(blocker.op.strip("_"))
     method = re.fullmatch(rf"(.+?)\.{name}(\(.*\))?", text)
-    if method and method[1] not in (
-        "torch",
-        "F",
-        "nn",
-        "torch.nn",
-        "nn.functional",
-        "torch.autograd",
-        "nd",
-        "mx.nd",
-        "np",
-    ):
+    if method and method[1] not in _MODULES:
         return method[1]
     function = re.fullmatch(rf"[\w.]*{name}\(((?:[^(),\[\]]|\([^()]*\)|\[[^\[\]]*\])+)(,.*)?\)", text)
     return function[1] if function else "x"

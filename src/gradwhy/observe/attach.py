@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import importlib
 import os
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, NoReturn
 
 import wrapt
 
-from gradwhy.observe import PACKAGES
+from gradwhy.observe import PACKAGES, load
 from gradwhy.options import Options, from_environment
 
 NUMPY_PIN = "mxnet cannot be imported beside numpy {}: `pip install 'numpy<1.24'`"
@@ -45,7 +44,7 @@ def _observe(package: str, options: Options) -> None:
 
     sites.claim(options.user_package)
     recorder = Recorder(options, on_limit=_end_process)
-    observer = importlib.import_module(f"gradwhy.observe.{package}").observe(recorder)
+    observer = load(package).observe(recorder)
     tracebacks.clean_uncaught()
 
     def finish() -> None:

@@ -79,10 +79,16 @@ def filling_site(name: str, function: CodeType | None = None) -> Site | None:
     return None
 
 
+def variable_site(name: str | None) -> Site | None:
+    """Of what `names.find` calls, say, `self.nets[0]`."""
+    return filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None
+
+
 def attribute_site(kind: type, attribute: str) -> Site | None:
     """Where the constructor of a class of the user's assigns it."""
     code = getattr(kind.__init__, "__code__", None)  # type: ignore[misc]
-    return filling_site(attribute, code) if isinstance(code, CodeType) and kind_of(code.co_filename) == USER else None
+    is_users = isinstance(code, CodeType) and kind_of(code.co_filename) == USER
+    return filling_site(attribute.partition("[")[0], code) if is_users else None
 
 
 @functools.lru_cache(maxsize=256)

@@ -72,6 +72,11 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def in_method_of(owner: object) -> bool:
+    caller = next(frames()).f_code.co_qualname
+    return any(caller.startswith(f"{kind.__qualname__}.") for kind in type(owner).__mro__)
+
+
 class Where:
     """The user's frames, innermost first, and the library line that the innermost one had reached."""
 

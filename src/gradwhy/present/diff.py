@@ -1,21 +1,18 @@
-"""A comparison of two checkpoints: for the terminal, in 80 columns and one screen, and as JSON."""
+"""A comparison of two checkpoints for the terminal, in 80 columns and one screen."""
 
 import contextlib
-import dataclasses
-import json
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, TextIO, get_args
+from functools import partial
+from typing import TextIO
 
-from gradwhy.checkpoints.compare import Comparison, Row, Source, Status
-from gradwhy.checkpoints.contents import printable
+from gradwhy import words
+from gradwhy.checkpoints.compare import Comparison, Row, Source
 from gradwhy.checkpoints.measure import Change
-from gradwhy.present import phrases
 from gradwhy.present.fold import fold, ranges
-from gradwhy.present.text import COLOURS, WIDTH, columns, fit, wrap
+from gradwhy.present.text import WIDTH, columns, fit, paint, wrap
+from gradwhy.words import printable
 
-SCHEMA = 1
 MAX_ROWS = 14
 MAX_DETAILS = 3
 LARGE = 64 << 20  # bytes; anything less is over before a bar could be read
@@ -41,37 +38,6 @@ def progress_bar(stream: TextIO) -> Iterator[Callable[[int, int], None]]:
         if shown is not None:
             stream.write(f"\r{'':{WIDTH - 1}}\r")
             stream.flush()
-
-
-def render_json(comparison: Comparison) -> str:
-    counts = Counter(row.status for row in comparison.rows)
-    summary = {
-        "verdict": comparison.verdict,
-        "old": dataclasses.asdict(comparison.old),
-        "new": dataclasses.asdict(comparison.new),
-        "counts": {status: counts[status] for status in get_args(Status)},
-        "notes": comparison.notes,
-        "tensors": [_tensor_json(row) for row in comparison.rows],
-    }
-    return json.dumps({"schema": SCHEMA, "comparison": summary}, indent=2, allow_nan=False) + "\n"
-
-
-def _tensor_json(row: Row) -> dict[str, Any]:
-    numbers = None
-    if (change := row.change) is not None:
-        sizes = {"max_abs": change.largest, "l2": change.norm, "relative": change.relative}
-        numbers = {key: size if math.isfinite(size) else None for key, size in sizes.items()}
-        numbers |= {"elements": change.changed, "share": change.share}
-    return {
-        "name": row.name,
-        "kind": "statistic" if row.statistic else "weight",
-        "status": row.status,
-        "dtype_changed": row.retyped,
-        "old": dataclasses.asdict(row.old) if row.old else None,
-        "new": dataclasses.asdict(row.new) if row.new else None,
-        "change": numbers,
-        "reason": row.reason,
-    }
 
 
 def render(comparison: Comparison, *, colour: bool = False) -> str:
@@ -100,10 +66,10 @@ def _headline(comparison: Comparison) -> tuple[str, str]:
     rows = comparison.rows
     weights = [row for row in rows if row.change and not row.statistic]
     changed = sum(row.status == "changed" for row in weights)
-    tally = f"{changed:,} of {phrases.count(len(weights), 'weight')} changed"
+    tally = f"{changed:,} of {words.count(len(weights), 'weight')} changed"
     headline = tally if weights else "no weight could be compared"
     if comparison.verdict == "identical":
-        headline = f"nothing changed in {phrases.count(len(rows), 'tensor')}"
+        headline = f"nothing changed in {words.count(len(rows), 'tensor')}"
     elif comparison.verdict == "only-statistics-changed":
         headline = f"only running statistics moved; {headline}"
     counts: Counter[str] = Counter(row.status for row in rows)
@@ -118,7 +84,7 @@ def _non_finite(row: Row) -> str:
     before, after = (side.non_finite if side else 0 for side in (row.old, row.new))
     if not before and not after:
         return ""
-    return f"{phrases.count(after, 'value')} NaN or infinite" + (f" ({before:,} before)" if before else "")
+    return f"{words.count(after, 'value')} NaN or infinite" + (f" ({before:,} before)" if before else "")
 
 
 def _reshaped(row: Row) -> str:
@@ -178,10 +144,7 @@ class _Page:
         self._rows = rows
         self._everyone = [row.name for row in rows]
         self._weights = [row.name for row in rows if not row.statistic]
-        self._colour = colour
-
-    def paint(self, text: str, style: str) -> str:
-        return f"\x1b[{COLOURS[style]}m{text}\x1b[0m" if self._colour else text
+        self.paint = partial(paint, colour=colour)
 
     def paragraph(self, label: str, style: str, text: str) -> None:
         first, *rest = wrap(printable(text), " " * _LABEL, " " * _LABEL) or [""]
@@ -208,7 +171,7 @@ class _Page:
                 self.paragraph(status, "warning", self._fold(names, self._weights) + remark)
         if statistics := [row for row in self._rows if row.statistic and row.change]:
             moved = [row.name for row in statistics if row.status == "changed"]
-            text = f"{len(moved):,} of {phrases.count(len(statistics), 'running statistic')} moved"
+            text = f"{len(moved):,} of {words.count(len(statistics), 'running statistic')} moved"
             where = f": {self._fold(moved, [row.name for row in statistics])}" if moved else ""
             self.paragraph("statistics", "note", text + where)
         for status in ("added", "removed"):

@@ -3,8 +3,9 @@
 import itertools
 from typing import NamedTuple
 
+from gradwhy import words
 from gradwhy.evidence import BackwardPart, Explanation, Holder, Part, SharedUse, Site, TermPart
-from gradwhy.present import paths, phrases, text
+from gradwhy.present import paths, text
 from gradwhy.present.fold import fold
 
 DROWNED = 0.01  # of the largest term's norm
@@ -49,13 +50,9 @@ def _place(site: Site | None) -> str:
 
 
 def _figures(part: Part) -> list[str]:
-    share = (
-        ""
-        if part.share is None
-        else f"{round(part.share, 2) + 0.0:.0%}"
-        if abs(part.share) < 99
-        else f"{part.share:.0e}"
-    )
+    share = ""
+    if part.share is not None:
+        share = f"{round(part.share, 2) + 0.0:.0%}" if abs(part.share) < 99 else f"{part.share:.0e}"
     return [f"{part.norm:.1e}" if part.norm else "0", share, "" if part.cosine is None else f"{part.cosine:.2f}"]
 
 
@@ -93,12 +90,7 @@ def _uses(shared: SharedUse, first: bool) -> Table:
     notes = [f"the gradients of these {count:,} uses are summed, not averaged or overwritten"] if first else []
     if shared.cancelling:
         notes.append(f"large shares cancel to almost nothing for {fold(shared.cancelling, shared.parameters)}")
-    return Table(f"gradient by use of {_names(shared.parameters)}", _FIGURES, rows, notes)
-
-
-def _names(names: list[str]) -> str:
-    more = f" and {len(names) - 2} more" if len(names) > 2 else ""
-    return ", ".join(names[:2]) + more
+    return Table(f"gradient by use of {words.first_few(shared.parameters, 2)}", _FIGURES, rows, notes)
 
 
 def _passes(backwards: list[BackwardPart]) -> Table:
@@ -112,7 +104,7 @@ def _passes(backwards: list[BackwardPart]) -> Table:
             rows.append(Row(label, _place(site), [norm], "added" if fate == "used" else fate))
     lost = any("lost" in part.fate for part in backwards)
     notes = ["a gradient that is lost was cleared or overwritten before any step used it"] if lost else []
-    return Table(phrases.count(len(backwards), "backward pass", "es"), ["norm"], rows, notes)
+    return Table(words.count(len(backwards), "backward pass", "es"), ["norm"], rows, notes)
 
 
 def memory(title: str, holders: list[Holder]) -> Table:

@@ -12,9 +12,9 @@ import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
-from gradwhy import extras
+from gradwhy import extras, words
 from gradwhy.evidence import Explanation
-from gradwhy.findings import Report
+from gradwhy.findings import WORST_FIRST, Report
 from gradwhy.present import explanation as tables
 from gradwhy.present import paths, phrases, terminal
 from gradwhy.present.fold import fold
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 MAX_TRACKS = 4
 _DPI = 130
-_WORST_FIRST = ("non-finite", "stuck", "decay-only", "learning", "redundant", "derived", "frozen")
 
 
 class _Cell(NamedTuple):
@@ -48,7 +47,7 @@ def page(report: Report, history: "History | None") -> str:
         columns=[name.replace("_", " ") for name in FIGURES] if history else [],
         cells={name: _last_figures(track) for name, track in history.items()} if history else {},
         blank=_cell(math.nan),
-        rank=_WORST_FIRST.index,
+        rank=WORST_FIRST.index,
         size=math.prod,
         **_plots(history),
     )
@@ -77,7 +76,7 @@ def _render(template: str, report: Report, **context: Any) -> str:
         .get_template(template)
         .render(
             report=report,
-            statuses=dict(sorted(statuses.items(), key=lambda item: _WORST_FIRST.index(item[0]))),
+            statuses=dict(sorted(statuses.items(), key=lambda item: WORST_FIRST.index(item[0]))),
             levels=Counter(finding.level for finding in report.findings if finding.level != "note"),
             folded=lambda names: fold(names, everyone),
             duration=partial(phrases.duration, report),
@@ -98,7 +97,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(prose=_prose, counted=phrases.count, shorter=paths.shorter)
+    environment.filters.update(prose=_prose, counted=words.count, shorter=paths.shorter)
     return environment
 
 
@@ -144,16 +143,16 @@ def _plots(history: "History | None") -> dict[str, Any]:
         extras.require("matplotlib", "plotting")
     except extras.MissingExtraError as error:
         return {**plots, "no_plots": str(error)}
-    from gradwhy.present import plot
+    from gradwhy.present.plot.drawing import png
 
     def address(figure: "Figure") -> str:
-        return "data:image/png;base64," + base64.b64encode(plot.png(figure, _DPI)).decode()
+        return "data:image/png;base64," + base64.b64encode(png(figure, _DPI)).decode()
 
     kept = [track for track in history.values() if track.kept]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table has the name in full
-        tracks = {track.name: address(plot.track(track)) for track in _choose(kept)}
-        return {**plots, "overview": address(plot.overview(history)), "tracks": tracks, "kept": len(kept)}
+        tracks = {track.name: address(track.plot()) for track in _choose(kept)}
+        return {**plots, "overview": address(history.plot()), "tracks": tracks, "kept": len(kept)}
 
 
 def _choose(kept: list["Track"]) -> list["Track"]:
@@ -161,6 +160,6 @@ def _choose(kept: list["Track"]) -> list["Track"]:
     seen: Counter[str] = Counter()
     order = {}
     for track in sorted(kept, key=lambda track: len(track.shape) < 2):
-        order[track.name] = (seen[track.status], _WORST_FIRST.index(track.status))
+        order[track.name] = (seen[track.status], WORST_FIRST.index(track.status))
         seen[track.status] += 1
     return sorted(kept, key=lambda track: order[track.name])[:MAX_TRACKS]

@@ -3,10 +3,6 @@
 from gradwhy.findings import Finding, Report
 
 
-def count(number: int, noun: str, ending: str = "s") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else ending}"
-
-
 def duration(report: Report, finding: Finding) -> str:
     """For how long a finding's parameters were stuck, to follow their names."""
     steps = report.steps

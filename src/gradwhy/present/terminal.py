@@ -2,13 +2,15 @@
 
 import os
 from collections import Counter
+from functools import partial
 from typing import TextIO
 
+from gradwhy import words
 from gradwhy.evidence import Site
 from gradwhy.findings import Finding, Report
 from gradwhy.present import explanation, paths, phrases
 from gradwhy.present.fold import fold
-from gradwhy.present.text import COLOURS, WIDTH, columns, plain, wrap
+from gradwhy.present.text import WIDTH, columns, paint, plain, wrap
 
 MAX_FINDINGS = 5
 
@@ -66,15 +68,12 @@ def _excerpt(site: Site, room: int) -> tuple[str, int, int]:
 
 class _Page:
     def __init__(self, colour: bool, report: Report) -> None:
-        self._colour = colour
+        self._paint = partial(paint, colour=colour)
         self._report = report
         self.lines: list[str] = []
 
     def text(self) -> str:
         return "\n".join(self.lines) + "\n"
-
-    def _paint(self, text: str, style: str) -> str:
-        return f"\x1b[{COLOURS[style]}m{text}\x1b[0m" if self._colour else text
 
     def paragraph(self, head: str, style: str, text: str, indent: str = "  ") -> None:
         first, *rest = wrap(head + text, "", indent)
@@ -146,14 +145,12 @@ class _Page:
         others = ", ".join(f"{count} {status}" for status, count in statuses.items())
         others += f"{'; ' if others else ''}{report.ignored} ignored" if report.ignored else ""
         length = (
-            phrases.count(report.steps, "step")
-            if report.steps
-            else phrases.count(report.backwards, "backward pass", "es")
+            words.count(report.steps, "step") if report.steps else words.count(report.backwards, "backward pass", "es")
         )
-        tally = f"{learning} of {phrases.count(len(report.parameters), 'parameter')} learned in {length}"
+        tally = f"{learning} of {words.count(len(report.parameters), 'parameter')} learned in {length}"
         if report.verdict == "problems":
             levels = Counter(finding.level for finding in report.findings if finding.level != "note")
-            found = " and ".join(phrases.count(count, level) for level, count in levels.items())
+            found = " and ".join(words.count(count, level) for level, count in levels.items())
             self.paragraph(f"gradwhy: {found}", next(iter(levels)), f"; {tally}")
         elif report.verdict == "learning":
             self.paragraph("gradwhy: learning", "good", f"; {tally}" + (f" ({others})" if others else ""))

@@ -5,10 +5,14 @@ import textwrap
 import unicodedata
 
 WIDTH = 80
-COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "gutter": "1;34", "bold": "1"}
+_COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36", "good": "1;32", "gutter": "1;34", "bold": "1"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")  # and what reorders text
 _CODE = re.compile(r"`[^`]{1,44}`")
 _GLUE = "\0"  # stands for a space at which a line must not break
+
+
+def paint(text: str, style: str, *, colour: bool) -> str:
+    return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if colour else text
 
 
 def plain(text: str) -> str:

@@ -1,10 +1,10 @@
 """A true copy of a model's weights: to pull towards, to compare with, and to go back to."""
 
-import difflib
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, Protocol
 
+from gradwhy import words
 from gradwhy.config import matches
 from gradwhy.errors import InputError
 from gradwhy.remedies.arguments import comes_from
@@ -79,8 +79,7 @@ class Snapshot:
         if glob not in self._selections:
             selected = {copy.names[0] for name, copy in self._parameters.items() if matches(name, glob)}
             if not selected:
-                nearest = difflib.get_close_matches(glob, self._parameters, n=5, cutoff=0)
-                raise InputError(f"no parameter matches {glob!r}; the nearest are {', '.join(nearest)}")
+                raise InputError(f"no parameter matches {glob!r}; {words.nearest(glob, self._parameters)}")
             self._selections[glob] = selected
         return self._selections[glob]
 

@@ -1,8 +1,8 @@
 """Records the history: every parameter's figures whenever the pulse looks, and exact copies of the kept ones."""
 
-import difflib
 from dataclasses import dataclass
 
+from gradwhy import words
 from gradwhy.config import matches
 from gradwhy.observe.common.meter import UNOPENED, Meter, Opening
 from gradwhy.observe.common.probes import SAMPLE_SIZE, Tensor
@@ -80,8 +80,7 @@ class Chronicle:
         names = [self._evidence.name_of(weight.record) for weight in self._meters]
         while self._unmatched and not self._evidence.rank:
             glob = self._unmatched.pop(0)
-            nearest = ", ".join(difflib.get_close_matches(glob, names, n=3, cutoff=0))
-            self._recorder.announce(f"keep={glob!r} matches no parameter so far; the nearest are {nearest}")
+            self._recorder.announce(f"keep={glob!r} matches no parameter so far; {words.nearest(glob, names)}")
 
     def _copy(self, weight: Weight, kept: Kept, final: bool) -> None:
         step = self._evidence.steps

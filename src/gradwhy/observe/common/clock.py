@@ -58,6 +58,8 @@ class Aliases(Protocol):
 class Clock(ABC):
     """An observer adds these parts, and calls the clock from its framework's backward."""
 
+    OPTIMIZER = "optimizer"  # what one is called if no variable names it
+
     guard: Guard
     survey: Survey
     lineage: Lineage
@@ -80,7 +82,7 @@ class Clock(ABC):
         self.registry = registry = Registry(evidence, probes)
         self.readings = Readings(probes, remote)
         self.pulse = Pulse(evidence, registry, self.readings)
-        self.optimizers = Optimizers(evidence, registry)
+        self.optimizers = Optimizers(evidence, registry, self.OPTIMIZER)
         self.clippings = Clippings(evidence, registry)
         self.schedule = schedule.Schedule(recorder.options)
         self.backward: Pass | None = None
@@ -243,7 +245,7 @@ class Clock(ABC):
             self.schedule.request_look(evidence.time, evidence.steps)
         pulse.surprised = pulse.doubtful = self.blame.surprised = False
         traced, self.mode.traced = self.mode.traced, 0
-        cost = traced + self.registry.probes.take_work() // schedule.ELEMENTS_PER_OP
+        cost = traced + self.registry.probes.work.take() // schedule.ELEMENTS_PER_OP
         self._complete = self.schedule.traces(evidence.time, evidence.steps, cost, self._curious)
         if not self._complete and (traced or self.tracing):
             self.blame.forget()

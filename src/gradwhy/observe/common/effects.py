@@ -2,7 +2,7 @@
 
 from gradwhy.observe import sites
 from gradwhy.observe.common import vocabulary
-from gradwhy.observe.common.dataflow import Op
+from gradwhy.observe.common.dataflow import Gap, Op
 from gradwhy.observe.common.lineage import Lineage
 from gradwhy.observe.common.pulse import Pulse
 from gradwhy.observe.common.registry import Weight
@@ -28,6 +28,27 @@ class Effects:
             if source is not None and source.raw and not source.layered:
                 for weight in self._lineage.weights_in(source.raw):
                     weight.record.input_like = not weight.record.declared
+
+    def gradient_read(self, leaf: Op, weight: Weight, graph: bool, numel: int, largest: float | None) -> Op:
+        op = self._gradient("grad", [leaf], graph, numel, largest)
+        op.gradient_of, op.is_gradient_of, op.raw = self._lineage.bit(weight), weight, 0
+        return op
+
+    def gradient_returned(
+        self, outputs: list[Op], weight: Weight | None, graph: bool, numel: int, total: float | None
+    ) -> Op:
+        """`autograd.grad` is an op too: without `create_graph` its results are constants."""
+        op = self._gradient("autograd.grad", outputs, graph, numel, total)
+        if weight is not None and not weight.record.input_like:
+            op.gradient_of = self._lineage.bit(weight)
+        return op
+
+    def _gradient(self, name: str, parents: list[Op], graph: bool, numel: int, total: float | None) -> Op:
+        op = self._lineage.new(name, sites.here(), parents)
+        op.graph, op.numel, op.total = graph, numel, total
+        if not graph:
+            op.cut(Gap("cut", name))
+        return op
 
     def note_update(self, op: Op, past: Op | None, mixes: bool) -> None:
         """Follow gradients into hand-written updates. `past` is what the op wrote over, and `mixes` says that it

@@ -32,9 +32,10 @@ class Stepper:
 
 
 class Optimizers:
-    def __init__(self, evidence: Evidence, registry: Registry) -> None:
+    def __init__(self, evidence: Evidence, registry: Registry, default_name: str) -> None:
         self._evidence = evidence
         self._registry = registry
+        self._default_name = default_name
         self._steppers: WeakIdMap[Stepper] = WeakIdMap()
         self._by_line: dict[Hashable, list[Stepper]] = {}
         self._in_update: set[Stepper] = set()
@@ -77,7 +78,7 @@ class Optimizers:
             where = where or outside_constructor(sites.here(), optimizer)
             record = Optimizer(_kind(optimizer), built=where.site(), order=self._registry.next_number())
             record.listed_at = self._listing_for(where)
-            record.name = names.assigned_name(record.built) or record.name
+            record.name = names.assigned_name(record.built) or self._default_name
             stepper = self._steppers[optimizer] = Stepper(record, where)
             self._evidence.optimizers.append(record)
             self.refresh(optimizer, stepper)

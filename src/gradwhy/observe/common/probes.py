@@ -25,6 +25,33 @@ def sample_stride(count: int) -> int:
     return stride
 
 
+def widened(values: NDArray[Any]) -> NDArray[Any]:
+    """A copy, in at least single precision."""
+    return values.astype(np.promote_types(values.dtype, np.float32))
+
+
+def sample_of(flat: NDArray[Any]) -> NDArray[Any]:
+    return widened(flat[:: sample_stride(flat.size)])
+
+
+def largest_in(flat: NDArray[Any]) -> float:
+    return max(-float(np.minimum.reduce(flat)), float(np.maximum.reduce(flat))) + 0.0
+
+
+class Work:
+    """Elements measured, with a fixed charge for each tensor. It is what a trace is billed."""
+
+    def __init__(self) -> None:
+        self._elements = 0
+
+    def add(self, elements: int) -> None:
+        self._elements += 1000 + elements
+
+    def take(self) -> int:
+        elements, self._elements = self._elements, 0
+        return elements
+
+
 class Fingerprint:
     """Evenly spread elements say how far a tensor moved; a checksum of all its bits says whether it did."""
 
@@ -33,6 +60,11 @@ class Fingerprint:
     def __init__(self, values: NDArray[Any], checksum: int) -> None:
         self.values = values
         self.checksum = checksum
+
+    @classmethod
+    def of(cls, flat: NDArray[Any]) -> "Fingerprint":
+        integers = flat.view(f"i{flat.itemsize}")
+        return cls(sample_of(flat), int(np.add.reduce(integers, dtype=integers.dtype)))
 
     def same(self, other: "Fingerprint") -> bool:
         return self.checksum == other.checksum and self.values.tobytes() == other.values.tobytes()
@@ -50,8 +82,7 @@ class Fingerprint:
 class Probes(Protocol):
     """None means that a tensor cannot be measured. Nothing here changes a tensor, a graph or any random state."""
 
-    def take_work(self) -> int:
-        """Elements measured since the last call, with a fixed charge for each tensor. It is what a trace is billed."""
+    work: Work
 
     def describe(self, tensor: Tensor, record: Parameter, /) -> None:
         """Fill in its shape, its dtype and what kind of tensor it is."""

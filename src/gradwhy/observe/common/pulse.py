@@ -260,15 +260,15 @@ class Pulse:
             record.overwritten_from, record.overwritten_at = record.backward, self._evidence.last_backward
 
     def note_overwritten(self, weight: Weight) -> None:
-        if weight.replaces:
+        if weight.replaces and not weight.may_add:
             self.note(weight.record.overwritten, weight.overwritten > 0)
             weight.record.batches_lost = weight.overwritten or weight.record.batches_lost
 
     def gradient_read(self, weight: Weight) -> None:
         weight.gradient_read, self.read_time = True, self._evidence.time
-        if weight.pending and not weight.held:  # for an update by hand
+        if weight.pending and not weight.held and weight.read_time < weight.reached_time:  # for an update by hand
             self.note_overwritten(weight)
-            weight.overwritten = 0
+            weight.overwritten, weight.read_time = 0, self._evidence.time
 
     def _measure(self, weights: list[Weight], readings: list[Reading]) -> None:
         sizes = [(weight, reading.value) for weight, reading in zip(weights, readings, strict=True)]

@@ -36,10 +36,12 @@ class Weight:
 
         self.reached_time = 0
         self.stepped_time = 0
+        self.read_time = 0  # of its gradient, for an update by hand
         self.direct = False  # the last gradient was returned to the caller, not put in `.grad`
         self.external = False  # the user's code fills `.grad`
         self.passed_over = False  # what its gradient holds is noise from a backward that did not reach it
         self.replaces = False  # a backward writes its gradient over the last one, instead of adding to it
+        self.may_add = False  # `replaces` is only assumed
         self.overwritten = 0  # backward passes that were lost that way since the last update
         self.backward_path: Hashable = None
         self.pending = 0  # backward passes in `.grad` that no step has used
@@ -63,6 +65,11 @@ class Weight:
     def passing(self) -> bool:
         """Made on the way to one loss, rather than kept and trained."""
         return self.in_forward or self.rewrapped or self.record.input_like
+
+    @property
+    def may_be_trained(self) -> bool:
+        """Asking for its gradient is a backward pass, where asking for an input's is part of a forward one."""
+        return self.held or not self.record.input_like
 
     def block(self, blocker: Blocker, time: int) -> None:
         blockers = self.record.blockers
@@ -133,6 +140,17 @@ class Registry:
             if record.standing == "free" and weight.in_forward and record.declared and not weight.rewrapped:
                 record.standing = "temporary"
             self._evidence.parameters[record.id] = record
+
+    def note_trainability(self, tensor: Tensor, weight: Weight, by_user: bool = True) -> None:
+        record = weight.record
+        if tensor.requires_grad:
+            weight.frozen_where = None
+        elif weight.frozen_where is None:
+            weight.frozen_where, record.frozen_step = sites.here(), self._evidence.steps
+        if by_user and record.attempt is not None and record.attempt.value == tensor.requires_grad:
+            record.attempt = None  # it has now been done properly
+        if weight.listed:
+            self.publish(tensor, weight)
 
     def taking_part(self) -> list[tuple[Tensor, Weight]]:
         """A model that is only lying in memory is not measured."""

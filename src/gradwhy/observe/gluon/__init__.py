@@ -2,30 +2,16 @@
 
 from typing import Any
 
-from gradwhy.observe.common import first_update
-from gradwhy.observe.gluon import existing, hooks
+from gradwhy.observe.common.framework import Framework
+from gradwhy.observe.gluon import existing
+from gradwhy.observe.gluon.hooks import tracing, training, weights
 from gradwhy.observe.gluon.observer import Observer
-from gradwhy.observe.recorder import Recorder
-
-__all__ = ["Observer", "join", "new_explainer", "observe"]
 
 
-def observe(recorder: Recorder) -> Observer:
-    """From the import of mxnet on, when nothing has been built yet."""
-    observer = Observer(recorder)
-    if recorder.options.explain:  # first, so that the observer has counted the steps when a backward gets to it
-        first_update.attach(observer, new_explainer(keep=()))
-    hooks.attach(observer)
-    return observer
-
-
-def new_explainer(keep: tuple[str, ...]) -> Any:
+def _new_explainer(keep: tuple[str, ...]) -> Any:
     from gradwhy.observe.gluon.explainer import Explainer
 
     return Explainer(keep)
 
 
-def join(observer: Observer) -> None:
-    """In the middle of a program, for the first time or again."""
-    hooks.attach(observer)
-    observer.guard.run(existing.adopt, observer)
+FRAMEWORK = Framework(Observer, [training.install, weights.install, tracing.install], existing.adopt, _new_explainer)

@@ -3,10 +3,10 @@
 import sys
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
 
-from gradwhy.evidence import Alias, Evidence
+from gradwhy.evidence import AliasUse, Evidence
 from gradwhy.observe import names, sites
+from gradwhy.observe.common.aliases import PILE, note_alias
 from gradwhy.observe.common.dataflow import Op
 from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.gluon import variables
@@ -15,10 +15,7 @@ from gradwhy.observe.gluon.variables import Variable
 from gradwhy.observe.sites import Where
 from gradwhy.observe.weak import WeakIdMap
 
-PILE = 3
 TAKES_PER_LINE = 5000
-
-Use = Literal["compared", "loaded", "saved", "piled", "averaged"]
 
 
 @dataclass
@@ -83,7 +80,7 @@ class Aliases:
         takes = self._takes.get(variable)
         return [take for take in takes.by_line.values() if take.kept_at] if takes else []
 
-    def compared(self, first: Array, second: Array, use: Use = "compared") -> None:
+    def compared(self, first: Array, second: Array, use: AliasUse = "compared") -> None:
         (one, first_take), (other, second_take) = self._old(first), self._old(second)
         if first.handle is not second.handle:  # only the one that was detached can be the old one
             first_take, second_take = (
@@ -130,11 +127,5 @@ class Aliases:
                     self._report(take, "piled", weight)
         return curious
 
-    def _report(self, take: _Take, use: Use, weight: Weight) -> None:
-        site = take.where.site()
-        alias = next((alias for alias in self._evidence.aliases if alias.site == site), None)
-        if alias is None:
-            alias = Alias(site, use, None if use == "piled" else sites.here().site())
-            self._evidence.aliases.append(alias)
-        if weight.record.id not in alias.parameters:
-            alias.parameters.append(weight.record.id)
+    def _report(self, take: _Take, use: AliasUse, weight: Weight) -> None:
+        note_alias(self._evidence, take.where.site(), use, weight)

@@ -16,8 +16,8 @@ _LIB = base._LIB
 is_recording = autograd.is_recording
 
 
-def read(array: Array) -> NDArray[Any] | None:
-    """A copy of its values, if they are floats."""
+def read(array: Array, shared: bool) -> NDArray[Any] | None:
+    """A copy of its values, if they are floats. `shared` says that a layer may be reading it at the same time."""
     try:
         dtype, shape = np.dtype(array.dtype), array.shape
         if dtype.kind != "f" or not math.prod(shape):
@@ -25,6 +25,8 @@ def read(array: Array) -> NDArray[Any] | None:
         if isinstance(array, nd.sparse.BaseSparseNDArray):
             with autograd.pause(autograd.is_training()):
                 array = array.tostype("default")
+        if shared:  # MKL-DNN rearranges what a layer reads, in place and with no lock
+            base.check_call(_LIB.MXNDArrayWaitToWrite(array.handle))
         values = np.empty(shape, dtype)
         address, length = ctypes.c_void_p(values.ctypes.data), ctypes.c_size_t(values.size)
         base.check_call(_LIB.MXNDArraySyncCopyToCPU(array.handle, address, length))

@@ -35,7 +35,7 @@ class Events:
     def __init__(self, evidence: Evidence, registry: Registry) -> None:
         self._evidence = evidence
         self._registry = registry
-        self._pauses: list[tuple[object, Where]] = []
+        self._pause: tuple[object, Where] | None = None  # a scope, and its line
         self.predicting = False  # the last recording was not in training mode
 
     def parameter_changed(self, parameter: gluon.Parameter, where: Where | None = None) -> Weight | None:
@@ -43,16 +43,8 @@ class Events:
             return None
         variable = variables.of_parameter(parameter)
         weight = self._registry.add(variable, where)
-        record = weight.record
         weight.replaces = variable.replaces
-        if variable.requires_grad:
-            weight.frozen_where = None
-        elif weight.frozen_where is None:
-            weight.frozen_where, record.frozen_step = sites.here(), self._evidence.steps
-        if record.attempt is not None and record.attempt.value == variable.requires_grad and where is None:
-            record.attempt = None  # it has now been done properly
-        if weight.listed:
-            self._registry.publish(variable, weight)
+        self._registry.note_trainability(variable, weight, by_user=where is None)
         return weight
 
     def weight_of(self, variable: Variable | None) -> Weight | None:
@@ -71,8 +63,10 @@ class Events:
     def attempted(self, owner: object, attribute: str, value: object) -> None:
         """An assignment that looks like a freeze, on something that takes no notice of it."""
         where = sites.here()
-        if type(value) not in (bool, str) or where.library is not None or (where.within("__init__") and _is_own(owner)):
+        if type(value) not in (bool, str) or where.library is not None:
             return
+        if where.within("__init__") and sites.in_method_of(owner):
+            return  # a block's own flag may well be one that its own code acts on
         parameters: Iterable[Any] = [owner]
         if not isinstance(owner, gluon.Parameter):
             parameters = parameters_below(owner) if isinstance(owner, gluon.Block) else vars(owner)["_params"].values()
@@ -99,14 +93,15 @@ class Events:
         if scope._enter_is_record:
             self.predicting = scope._enter_train_mode is False
         elif scope._enter_is_record is False and autograd.is_recording():
-            self._pauses = [(scope, sites.here())]
+            self._pause = scope, sites.here()
 
     def scope_left(self, scope: object, *_: object) -> None:
-        self._pauses = [pause for pause in self._pauses if pause[0] is not scope]
+        if self._pause is not None and self._pause[0] is scope:
+            self._pause = None
 
     def disabled_gap(self) -> Gap:
-        if self._pauses:
-            return Gap("disabled", "pause", self._pauses[0][1].site())
+        if self._pause is not None:
+            return Gap("disabled", "pause", self._pause[1].site())
         site, in_block = None, False
         for frame in sites.frames():  # the line that called the outermost block is the one to move
             if frame.f_code is probes.BLOCK_CALL:
@@ -114,9 +109,3 @@ class Events:
             elif in_block and sites.kind_of(frame.f_code.co_filename) == sites.USER:
                 site, in_block = sites.resolve((frame.f_code, frame.f_lasti)), False
         return Gap("disabled", "record", site)
-
-
-def _is_own(owner: object) -> bool:
-    """A block's own flag may well be one that its own code acts on."""
-    caller = next(sites.frames()).f_code.co_qualname
-    return any(caller.startswith(f"{kind.__qualname__}.") for kind in type(owner).__mro__)

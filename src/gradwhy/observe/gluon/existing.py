@@ -20,7 +20,7 @@ def adopt(observer: Observer) -> None:
     variable_names = names.find({id(item) for item in found if id(item) not in inner})
 
     def line_of(name: str | None) -> Where:
-        return Where([], found=lookup.filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None)
+        return Where([], found=lookup.variable_site(name))
 
     for block in sorted(blocks, key=lambda block: id(block) not in variable_names):
         if id(block) not in inner:
@@ -44,7 +44,7 @@ def _adopt_block(observer: Observer, block: gluon.Block, site: Site | None) -> N
     registry.modules[block] = Where([], found=site)
 
     def line_of(attribute: str) -> Site | None:
-        return lookup.attribute_site(type(block), attribute.partition("[")[0]) or site
+        return lookup.attribute_site(type(block), attribute) or site
 
     for name, parameter in own_parameters(block).items():
         _adopt_parameter(observer, parameter, Where([], found=line_of(name)))
@@ -71,4 +71,5 @@ def _adopt_bare(observer: Observer, array: Any, where: Where) -> None:
     known = variables.find(array)
     if (known is None or known.parameter is None) and array.grad is not None:
         variable = variables.of_bare(array)
-        observer.registry.add(variable, where).replaces = variable.replaces
+        weight = observer.registry.add(variable, where)
+        weight.replaces, weight.may_add = variable.replaces, not variable.request_seen  # an array cannot be asked

@@ -6,7 +6,7 @@ from typing import Any
 
 from gradwhy.evidence import Explanation
 from gradwhy.observe.common.dataflow import Op
-from gradwhy.observe.gluon import arrays, existing, hooks, probes, variables
+from gradwhy.observe.gluon import FRAMEWORK, arrays, probes, variables
 from gradwhy.observe.gluon.arrays import Array
 from gradwhy.observe.gluon.ledger import Ledger
 from gradwhy.observe.gluon.observer import Backward, Observer
@@ -28,8 +28,7 @@ class Explainer:
         self._observer = _Splitter(self)
 
     def start(self) -> None:
-        hooks.attach(self._observer)
-        self._observer.guard.run(existing.adopt, self._observer)
+        FRAMEWORK.join(self._observer)
         self._observer.plan_trace()
 
     def stop(self) -> None:
@@ -57,7 +56,7 @@ class _Splitter(Observer):
         self.tracer.allowance, self.tracer.probing = MAX_OPS if self.guard.open else 0, False
 
     def _halt(self, error: Exception) -> None:
-        self._explainer.ledger.note(f"the explanation is incomplete, because gradwhy itself failed: {error!r}"[:300])
+        self._explainer.explanation.note_failure(error)
         super()._halt(error)
 
     def inputs_for(self, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -90,7 +89,7 @@ class _Splitter(Observer):
             self._inner.setdefault(key, []).append(probes.values_of(array))
 
     def _named(self) -> dict[str, variables.Variable]:
-        self.survey.refresh()
+        self.refresh_survey()
         pairs = [pair for pair in self.registry.weights.items() if pair[1].listed and not pair[1].passing]
         models = {weight.record.model for _, weight in pairs if weight.record.reaches_loss or weight.record.reached}
         pairs = [pair for pair in pairs if pair[1].record.model in models]
@@ -102,9 +101,8 @@ class _Splitter(Observer):
         super()._count_gradients(backward, results)
         if self._shares is not None and backward.reached:  # not so on a second context
             named = self._named()
-            reached = {
-                name: pair for name, variable in named.items() for pair in backward.reached if pair[0] is variable
-            }
+            pairs = {pair[0]: pair for pair in backward.reached}
+            reached = {name: pairs[variable] for name, variable in named.items() if variable in pairs}
             self._explainer.ledger.after_backward(named, reached, self._shares, self._inner, backward.where)
             used: set[Op] = self._shares.uses
             self.made = [probe for probe in self.made if probe.use not in used and probe.use in self.tracer.details]

@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from mxnet import nd
@@ -11,6 +10,7 @@ from mxnet import nd
 from gradwhy.config import matches
 from gradwhy.evidence import BackwardPart, Explanation, Site
 from gradwhy.observe.common import tables
+from gradwhy.observe.common.passes import Passes
 from gradwhy.observe.common.pulse import Pair
 from gradwhy.observe.common.tables import Piece, Sums
 from gradwhy.observe.gluon import probes
@@ -18,7 +18,6 @@ from gradwhy.observe.gluon.shares import Shares, Use
 from gradwhy.observe.gluon.variables import Variable
 from gradwhy.observe.sites import Where
 
-MAX_PASSES = 256
 WRITE = 'with `grad_req="write"`, each backward replaces the gradient of the one before'
 ADD = 'with `grad_req="add"`, each backward adds to the gradient, until `zero_grad()`'
 UNTRACED = "the forward pass ran before explaining began, so its gradient cannot be split"
@@ -29,12 +28,6 @@ MIXED = (
 DIVIDED = "`step({0})` divides the gradient by {0}, which turns the sum over a batch of that size into its mean"
 
 
-class _Booked(NamedTuple):
-    part: BackwardPart
-    path: Hashable
-    fed: set[str]  # whose buffer still holds its gradient, unused
-
-
 class Ledger:
     def __init__(self, keep: tuple[str, ...], explanation: Explanation) -> None:
         self.keep = keep
@@ -42,7 +35,7 @@ class Ledger:
         self.known: list[str] = []
         self.terms: dict[str, list[Piece]] = {}
         self.calls: dict[str, list[Piece]] = {}
-        self._booked: list[_Booked] = []
+        self._passes = Passes(explanation)
         self._names: dict[int, str] = {}
         self._held: dict[str, Any] = {}  # what a buffer that is added to held before this backward
 
@@ -52,13 +45,8 @@ class Ledger:
     def gradient_of(self, _: str, piece: Piece) -> Any:
         return nd.array(piece.gradient, dtype=piece.gradient.dtype)  # type: ignore[union-attr]
 
-    def note(self, note: str) -> None:
-        if note not in self.explanation.notes:
-            self.explanation.notes.append(note)
-
     def before_backward(self, named: dict[str, Variable], where: Where) -> None:
-        if self._booked and self._booked[0].path == where.path and all(b.part.fate != "added" for b in self._booked):
-            self._booked, self.explanation.backwards = [], []  # the next update has begun
+        self._passes.forget_if_over(where.path, fates=("used", "lost", "partly lost"))
         adding = {name: variable.gradient for name, variable in named.items() if not variable.replaces}
         self._held = {name: probes.values_of(gradient) for name, gradient in adding.items() if gradient is not None}
         self._lose({name for name, values in self._held.items() if not values.any()})
@@ -67,18 +55,10 @@ class Ledger:
         for name in names:
             self.terms.pop(name, None)
             self.calls.pop(name, None)
-        for booked in self._booked:
-            if booked.fed & names:
-                booked.fed.difference_update(names)
-                if booked.part.fate != "used":
-                    booked.part.fate = "partly lost" if booked.fed else "lost"
+        self._passes.lose(names)
 
     def stepping(self, held: list[Variable], batch_size: float) -> None:
-        updated = {self._names.get(id(variable), "") for variable in held}
-        for booked in self._booked:
-            if booked.fed & updated:
-                booked.fed.difference_update(updated)
-                booked.part.fate = "used" if booked.part.fate == "added" else booked.part.fate
+        self._passes.use({self._names.get(id(variable), "") for variable in held})
         general = DIVIDED.format("batch_size")
         if general in self.explanation.notes:
             self.explanation.notes[self.explanation.notes.index(general)] = DIVIDED.format(batch_size)
@@ -88,10 +68,10 @@ class Ledger:
     ) -> None:
         self.known, self._names = list(named), {id(variable): name for name, variable in named.items()}
         replaced = {name for name, (variable, _) in reached.items() if variable.replaces}
-        if any(booked.fed & replaced for booked in self._booked):
-            self.note(WRITE)
-        if any(booked.fed & (reached.keys() - replaced) for booked in self._booked):
-            self.note(ADD)
+        if self._passes.wait_in(replaced):
+            self.explanation.note(WRITE)
+        if self._passes.wait_in(reached.keys() - replaced):
+            self.explanation.note(ADD)
         self._lose(replaced)
         part, squares = BackwardPart(where.site()), {}
         by_term: defaultdict[tuple[int, ...], dict[str, Sums]] = defaultdict(dict)
@@ -115,9 +95,7 @@ class Ledger:
         self._tabulate(part, shares, by_term, squares)
         part.shared = [tables.shared_use(list(lines), sums, squares) for lines, sums in by_lines.items()]
         self._held = {}
-        if len(self._booked) < MAX_PASSES:
-            self._booked.append(_Booked(part, where.path, {name for name, square in squares.items() if square}))
-            self.explanation.backwards.append(part)
+        self._passes.add(part, where.path, {name for name, square in squares.items() if square})
 
     def _term_pieces(self, shares: Shares, terms: dict[tuple[int, ...], Any], total: Any) -> list[Piece]:
         mixed = {index for key in terms if len(key) > 1 for index in key}
@@ -127,11 +105,8 @@ class Ledger:
     def _book(self, name: str, total: Any, held: Any, calls: list[Piece], terms: list[Piece]) -> None:
         parts: list[Any] = [piece.gradient for piece in calls]
         rest = total - sum(parts)
-        noise = (
-            100
-            * np.finfo(total.dtype).eps
-            * max(np.abs(values).max() for values in (total, held, *parts) if values is not None)
-        )
+        largest = max(np.abs(values).max() for values in (total, held, *parts) if values is not None)
+        noise = 100 * np.finfo(total.dtype).eps * largest
         others = [Piece("the rest: uses that were not traced", None, rest)] if np.abs(rest).max() > noise else []
         for book, pieces in ((self.terms, terms), (self.calls, calls)):
             if name not in book and held is not None and held.any():
@@ -154,10 +129,10 @@ class Ledger:
                 row.has_graph = any(shares.terms[index].has_graph for index in key)
                 part.terms.append(row)
         for note in [*shares.notes, *[MIXED] * bool(mixed), *[UNTRACED] * (not shares.uses)]:
-            self.note(note)
+            self.explanation.note(note)
         if any("per-sample" in row.reduction for row in part.terms):
             if not any(note.startswith("`step(") for note in self.explanation.notes):
-                self.note(DIVIDED.format("batch_size"))
+                self.explanation.note(DIVIDED.format("batch_size"))
 
 
 def _by_term(uses: list[Use]) -> dict[tuple[int, ...], Any]:

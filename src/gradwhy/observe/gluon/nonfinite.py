@@ -9,8 +9,8 @@ from gradwhy.observe.common.clock import Pass
 from gradwhy.observe.common.dataflow import Op, ancestry
 from gradwhy.observe.common.nonfinite import NonFinite, is_bad, traced_origin
 from gradwhy.observe.gluon import ops, probes
-from gradwhy.observe.gluon.arrays import Array
 from gradwhy.observe.gluon.flow import GluonFlow
+from gradwhy.observe.gluon.variables import Gradient
 
 MAX_LINES = 8
 
@@ -19,7 +19,7 @@ class GluonNonFinite(NonFinite):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._hazards: dict[Hashable, list[Op]] = {}  # of the last traced loss of each backward
-        self._unread: list[Array] = []
+        self._unread: list[Gradient] = []
         self._unread_step = 0
         self._found = self._late = False
 
@@ -31,7 +31,7 @@ class GluonNonFinite(NonFinite):
             below = ancestry([backward.loss], self._evidence.time)
             self._hazards[backward.where.path] = [_bare(op) for op in below if op.name in ops.HAZARDS | ops.STEEP]
         unread, self._unread = self._unread, []
-        self._late = any(is_bad(probes.largest(array)) for array in unread)
+        self._late = any(is_bad(probes.largest(row)) for row in unread)
         self._found = self._late or (looking and any(is_bad(probes.largest(root)) for root in backward.roots))
         if self._found and not self.ongoing:
             origin = traced_origin(backward.loss) if backward.loss is not None and not self._late else None

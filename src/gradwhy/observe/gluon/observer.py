@@ -46,6 +46,8 @@ class Backward(Pass):
 
 
 class Observer(Clock):
+    OPTIMIZER = "trainer"
+
     guard: Guard
     aliases: Aliases
     non_finite: GluonNonFinite
@@ -98,7 +100,7 @@ class Observer(Clock):
                 raise RuntimeError("backward ran in two threads at once, which gradwhy cannot follow")
             return None
         weights = [self.events.weight_of(variables.find(array)) for array in inputs or []]
-        ticks = inputs is None or any(weight and (weight.held or not weight.record.input_like) for weight in weights)
+        ticks = inputs is None or any(weight and weight.may_be_trained for weight in weights)
         backward = Backward(roots, inputs, inputs is not None, ticks, sites.here(), keeps_graph=keeps_graph)
         if ticks:
             self._tick(backward)
@@ -197,9 +199,6 @@ class Observer(Clock):
             if where is not None:
                 self.optimizers.adopt(view, where)
             record, scheduler = self.optimizers.stepper(view).record, view.algorithm.lr_scheduler
-            record.name = (
-                "trainer" if record.name == "optimizer" and "optimizer =" not in str(record.built) else record.name
-            )
             record.scheduled = scheduler is not None
             built = self.schedulers.get(scheduler)
             record.rate_site = built.site() if built else None

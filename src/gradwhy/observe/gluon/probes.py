@@ -9,27 +9,20 @@ from numpy.typing import NDArray
 
 from gradwhy.evidence import Parameter
 from gradwhy.observe import sites
-from gradwhy.observe.common.probes import BUCKETS, Fingerprint, Tensor, sample_stride
+from gradwhy.observe.common.probes import BUCKETS, Fingerprint, Tensor, Work, largest_in, sample_of, widened
 from gradwhy.observe.gluon import arrays
 from gradwhy.observe.gluon.variables import Gradient, Variable
 from gradwhy.tape import Copy
 
 BLOCK_CALL = gluon.Block.__call__.__code__
 
-_work = 0
-
-
-def take_work() -> int:
-    global _work
-    work, _work = _work, 0
-    return work
+work = Work()
 
 
 def values_of(tensor: Tensor) -> NDArray[Any] | None:
-    global _work
     array = tensor.array if isinstance(tensor, Variable | Gradient) else tensor
-    values = None if array is None else arrays.read(array)
-    _work += 1000 + (0 if values is None else values.size)
+    values = None if array is None else arrays.read(array, shared=not isinstance(tensor, Gradient))
+    work.add(0 if values is None else values.size)
     return values
 
 
@@ -69,11 +62,7 @@ def version(tensor: Tensor) -> int:
 
 def largest(tensor: Tensor) -> float | None:
     values = values_of(tensor)
-    return None if values is None else largest_in(values)
-
-
-def largest_in(values: NDArray[Any]) -> float:
-    return max(-float(values.min()), float(values.max())) + 0.0
+    return None if values is None else largest_in(values.reshape(-1))
 
 
 def total_of(values: NDArray[Any] | None) -> float | None:
@@ -93,28 +82,17 @@ def norm(tensor: Tensor) -> float:
 
 def fingerprint(tensor: Tensor) -> Fingerprint | None:
     values = values_of(tensor)
-    if values is None:
-        return None
-    integers = values.reshape(-1).view(f"i{values.itemsize}")
-    return Fingerprint(_sample(values), int(np.add.reduce(integers, dtype=integers.dtype)))
-
-
-def _widened(values: NDArray[Any]) -> NDArray[Any]:
-    return values.astype(np.promote_types(values.dtype, np.float32))
-
-
-def _sample(values: NDArray[Any]) -> NDArray[Any]:
-    return _widened(values.reshape(-1)[:: sample_stride(values.size)])
+    return None if values is None else Fingerprint.of(values.reshape(-1))
 
 
 def sample(tensor: Tensor) -> NDArray[Any] | None:
     values = values_of(tensor)
-    return None if values is None else _sample(values)
+    return None if values is None else sample_of(values.reshape(-1))
 
 
 def elements(tensor: Tensor) -> NDArray[Any] | None:
     values = values_of(tensor)
-    return None if values is None else _widened(values.reshape(-1))
+    return None if values is None else widened(values.reshape(-1))
 
 
 def buckets(tensor: Tensor) -> NDArray[Any] | None:

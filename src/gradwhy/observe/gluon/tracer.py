@@ -106,7 +106,8 @@ class Tracer:
         if variable is not None and not (self._passed.get(array.handle)):
             return lineage.leaf(variable, self._registry.add(variable))
         if (weight := self._gradient_owner(array)) is not None:
-            return self._gradient(array, weight)
+            leaf = lineage.leaf(self._registry.weights.at(weight.key), weight)
+            return self._effects.gradient_read(leaf, weight, False, arrays.size(array), probes.largest(array))
         known = lineage.values.get(array.handle)
         if known is None:
             total = summary_of(array).total if lineage.has_exits else None
@@ -115,15 +116,6 @@ class Tracer:
 
     def _gradient_owner(self, array: Array) -> Weight | None:
         return self._observer.events.weight_of(variables.find_by_gradient(array))
-
-    def _gradient(self, array: Array, weight: Weight) -> Op:
-        op = self._lineage.new(
-            "grad", sites.here(), [self._lineage.leaf(self._registry.weights.at(weight.key), weight)]
-        )
-        op.cut(Gap("cut", "grad"))
-        op.gradient_of, op.is_gradient_of, op.raw = self._lineage.bit(weight), weight, 0
-        op.numel, op.total = arrays.size(array), probes.largest(array)
-        return op
 
     def _op(self, name: str, where: Where | None, sources: list[Op | None], summary: Summary) -> Op | None:
         self.allowance -= 1
@@ -236,9 +228,9 @@ class Tracer:
                 return self._probed(output, op)
         return result
 
-    def detached(self, name: str, array: Array, result: Array) -> None:
+    def detached(self, array: Array, result: Array) -> None:
         source = self.source(array)
-        op = self._lineage.values[result.handle] = self._cut(name, source) if source else PLAIN
+        op = self._lineage.values[result.handle] = self._cut("detach", source) if source else PLAIN
         if source is not None:
             op.update_of, op.is_gradient_of = source.update_of, source.is_gradient_of
 
@@ -272,12 +264,9 @@ class Tracer:
     def gradients_returned(self, outputs: list[Array], inputs: list[Array], results: list[Array], graph: bool) -> None:
         parents = [source for output in outputs if (source := self.source(output)) is not None]
         for array, result in zip(inputs, results, strict=False):
-            op = self._lineage.values[result.handle] = self._lineage.new("autograd.grad", sites.here(), parents)
-            op.graph, op.numel, op.total = graph, arrays.size(result), summary_of(result).total
-            if not graph:
-                op.cut(Gap("cut", "autograd.grad"))
-            if (weight := self._observer.events.weight_of(variables.find(array))) and not weight.record.input_like:
-                op.gradient_of = self._lineage.bit(weight)
+            weight, summary = self._observer.events.weight_of(variables.find(array)), summary_of(result)
+            op = self._effects.gradient_returned(parents, weight, graph, summary.numel, summary.total)
+            self._lineage.values[result.handle] = op
 
     def _write_to_weight(self, name: str, target: Array, sources: list[Op | None]) -> bool:
         weight = self._observer.events.weight_of(variables.find(target))

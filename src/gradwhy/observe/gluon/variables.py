@@ -22,13 +22,13 @@ class Gradient:
     def __init__(self, array: Array) -> None:
         self.array = array
         self.version = 0
-        self._first_row: list[Array] | None = None
+        self._first_row: list[Gradient] | None = None
 
     @property
-    def first_row(self) -> list[Array]:
+    def first_row(self) -> list["Gradient"]:
         """A view of it, if it is dense."""
         if self._first_row is None:
-            self._first_row = [self.array[:1]] if self.array.stype == "default" and self.array.ndim else []
+            self._first_row = [Gradient(self.array[:1])] if self.array.stype == "default" and self.array.ndim else []
         return self._first_row
 
 
@@ -37,12 +37,13 @@ class Variable:
 
     is_leaf = True
 
-    def __init__(self, named: object, array: Array | None = None) -> None:
+    def __init__(self, named: object) -> None:
         self.named = id(named)  # what the user's own variable holds
-        self.array = array
+        self.array: Array | None = None
         self.gradient: Gradient | None = None
         self.requires_grad = False
         self.replaces = True  # `grad_req` is "write"
+        self.request_seen = False  # of a bare array
         self.stale = True  # its gradient's buffer holds what a step has used already
         self.parameter: weakref.ref[Any] | None = None
 

@@ -1,23 +1,19 @@
 """Tensors and arrays that share a parameter's memory, and the signs that one was mistaken for a copy."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from gradwhy.evidence import Alias, Evidence, Site
+from gradwhy.evidence import AliasUse, Evidence
 from gradwhy.observe import lookup, names, sites
 from gradwhy.observe.common import vocabulary
+from gradwhy.observe.common.aliases import MAX_ALIASES, PILE, note_alias
 from gradwhy.observe.common.registry import Registry, Weight
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import probes
 from gradwhy.observe.weak import WeakIdMap
-
-PILE = 3  # a variable that is assigned in a loop holds two for a moment
-MAX_ALIASES = 20_000
-
-Use = Literal["compared", "loaded", "saved", "piled", "averaged", "shallow"]
 
 
 class _Share(NamedTuple):
@@ -120,7 +116,7 @@ class Aliases:
             return  # `w - w.T`
         old = [share for share in (first_share, second_share) if share and self._is_old(share)]
         if old:
-            use: Use = "compared" if not writes else "loaded" if old[0] is second_share else "averaged"
+            use: AliasUse = "compared" if not writes else "loaded" if old[0] is second_share else "averaged"
             self._report(min(old, key=lambda share: share.age), use)
         elif not writes and one.record.moved:
             self._meets_itself(one, first if first_share is None else second, first is second, op)
@@ -134,9 +130,9 @@ class Aliases:
         holder = names.holder_of(tensor, excluded=lambda name: "param_groups" in name)
         if holder is not None or op not in ("equal", "eq", "allclose"):  # which may only ask whether weights are tied
             site = (lookup.filling_site(holder) if holder else None) or sites.here().site()
-            self._add(site, "compared", weight)
+            note_alias(self._evidence, site, "compared", weight)
 
-    def handed_over(self, value: object, use: Use, depth: int = 3) -> None:
+    def handed_over(self, value: object, use: AliasUse, depth: int = 3) -> None:
         """Something is being saved to a file, or loaded into a model."""
         if isinstance(value, Tensor):
             share = self.shares.get(value)
@@ -164,16 +160,8 @@ class Aliases:
                 self._report(pile[min(pile)], "piled")
         return any(self._is_old(share) for pile in piles.values() for share in pile.values())
 
-    def _report(self, share: _Share, use: Use) -> None:
-        self._add(share.where.site(), use, share.weight)
-
-    def _add(self, site: Site | None, use: Use, weight: Weight) -> None:
-        alias = next((alias for alias in self._evidence.aliases if alias.site == site), None)
-        if alias is None:
-            alias = Alias(site, use, None if use in ("piled", "shallow") else sites.here().site())
-            self._evidence.aliases.append(alias)
-        if weight.record.id not in alias.parameters and len(alias.parameters) < MAX_ALIASES:
-            alias.parameters.append(weight.record.id)
+    def _report(self, share: _Share, use: AliasUse) -> None:
+        note_alias(self._evidence, share.where.site(), use, share.weight)
 
 
 def _has_graph(alias: object) -> bool:

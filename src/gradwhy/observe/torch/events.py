@@ -45,7 +45,7 @@ class Events:
         elif type(value) is bool and resembles_freeze(name):
             where = sites.here()
             # A module's own flag may well be one that its own code acts on.
-            if where.library is None and not _sets_own_flag(module):
+            if where.library is None and not sites.in_method_of(module):
                 attempt = Attempt(name, value, "module", where.site())
                 for tensor in parameters_below(module):
                     self._registry.add(tensor).record.attempt = attempt
@@ -58,17 +58,9 @@ class Events:
             weight.record.attempt = Attempt(name, value, "parameter", sites.here().site())
 
     def trainability_set(self, tensor: Tensor, weight: Weight) -> None:
-        record = weight.record
-        if tensor.requires_grad:
-            if weight.held and self._evidence.time:
-                self._note_thaw(was_frozen=weight.frozen_where is not None)
-            weight.frozen_where = None
-        elif weight.frozen_where is None:
-            weight.frozen_where, record.frozen_step = sites.here(), self._evidence.steps
-        if record.attempt is not None and record.attempt.value == tensor.requires_grad:
-            record.attempt = None  # it has now been done properly
-        if weight.listed:
-            self._registry.publish(tensor, weight)
+        if tensor.requires_grad and weight.held and self._evidence.time:
+            self._note_thaw(was_frozen=weight.frozen_where is not None)
+        self._registry.note_trainability(tensor, weight)
 
     def _note_thaw(self, was_frozen: bool) -> None:
         where = sites.here()
@@ -122,11 +114,6 @@ class Events:
         if self._disabler is not None and self._disabler[2] == "sample":
             return Gap("discrete", "sample", self.disabled_at())
         return Gap("disabled", "no_grad", self.disabled_at())
-
-
-def _sets_own_flag(module: nn.Module) -> bool:
-    code = next(sites.frames()).f_code
-    return any(code.co_qualname.startswith(f"{kind.__qualname__}.") for kind in type(module).__mro__)
 
 
 def parameters_below(module: nn.Module) -> Iterable[Tensor]:

@@ -1,6 +1,7 @@
 """Modules and optimizers that were built before watching began. Their lines are looked up, as none was seen to run."""
 
 import sys
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +27,7 @@ def adopt(observer: Observer) -> None:
     variables = names.find({id(item) for item in found if id(item) not in inner})
 
     def line_of(item: object) -> Site | None:
-        name = variables.get(id(item))
-        return lookup.filling_site(name.partition("[")[0].rpartition(".")[2]) if name else None
+        return lookup.variable_site(variables.get(id(item)))
 
     for module in sorted(modules, key=lambda module: id(module) not in variables):
         if id(module) not in inner:
@@ -49,29 +49,26 @@ def _adopt_module(observer: Observer, module: nn.Module, site: Site | None) -> N
     for name, tensor in private.own_parameters(module).items():
         if isinstance(tensor, Tensor) and tensor.is_leaf:
             weight = registry.add(tensor, Where([], found=line_of(name)))
-            weight.frozen_where = None if tensor.requires_grad else Where([], found=_freezing_line() or site)
+            if not tensor.requires_grad:
+                weight.frozen_where = Where([], found=lookup.filling_site("requires_grad") or site)
             weight.record.attempt = _attempt(tensor, "parameter") or weight.record.attempt
     for name, child in private.own_children(module).items():
         if child is not None:
             _adopt_module(observer, child, line_of(name))
     for name, item in contents(module):
         if isinstance(item, nn.Module):
-            _adopt_module(observer, item, line_of(name.partition("[")[0]))
+            _adopt_module(observer, item, line_of(name))
         elif isinstance(item, Tensor) and item.requires_grad and (item.is_leaf or "ToCopy" in str(item.grad_fn)):
-            registry.placements[item] = Where([], found=line_of(name.partition("[")[0])), 0
+            registry.placements[item] = Where([], found=line_of(name)), 0
     if (attempt := _attempt(module, "module")) is not None:
         for tensor in parameters_below(module):
             registry.add(tensor).record.attempt = attempt
 
 
-def _freezing_line() -> Site | None:
-    return lookup.filling_site("requires_grad")
-
-
-def _attempt(owner: object, target: str) -> Attempt | None:
+def _attempt(owner: object, target: Literal["module", "parameter"]) -> Attempt | None:
     """A misspelt freeze leaves its attribute behind."""
     for name, value in vars(owner).items():
         if type(value) is bool and resembles_freeze(name) and (site := lookup.filling_site(name)):
             if not site.text.startswith(f"self.{name}"):
-                return Attempt(name, value, "module" if target == "module" else "parameter", site)
+                return Attempt(name, value, target, site)
     return None

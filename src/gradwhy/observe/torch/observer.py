@@ -22,7 +22,7 @@ from gradwhy.observe.torch.events import Events, parameters_below
 from gradwhy.observe.torch.graph import BackwardTrace
 from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.lineage import TorchLineage, nodes_below
-from gradwhy.observe.torch.mode import TraceMode
+from gradwhy.observe.torch.mode import TraceMode, hide
 from gradwhy.observe.torch.nonfinite import TorchNonFinite
 from gradwhy.observe.torch.replicas import Replicas
 from gradwhy.observe.torch.survey import TorchSurvey
@@ -63,10 +63,8 @@ class Observer(Clock):
         self.cruise = Cruise(self)
 
     def start(self) -> None:
-        for ability in private.LOST.keys() - {
-            private.EXPLAIN,
-            private.COMPILE,
-        }:  # those two are said when they are needed
+        said_when_needed = {private.EXPLAIN, private.COMPILE}
+        for ability in private.LOST.keys() - said_when_needed:
             self.recorder.announce(private.loss_of(ability))
         if private.OBSERVE in private.LOST:
             self._halt(RuntimeError(private.loss_of(private.OBSERVE)))
@@ -74,6 +72,9 @@ class Observer(Clock):
             self._can_trace = False
             self.recorder.blind("any op, as this version of torch cannot be traced")
         super().start()
+
+    def hide_mode(self) -> None:
+        hide(self.mode, self.guard, self.place_mode)
 
     def _weights_below(self, model: torch.nn.Module) -> Iterable[Tensor]:
         return parameters_below(model)
@@ -93,9 +94,8 @@ class Observer(Clock):
     def place_mode(self) -> None:
         if self.mode.compiled_depth:
             self.recorder.blind("code under torch.compile")
-        if (
-            self.tracing or self.mode.placed
-        ) and not private.in_autograd_engine():  # which restores the stack when it is done
+        # The engine restores the stack when it is done.
+        if (self.tracing or self.mode.placed) and not private.in_autograd_engine():
             opaque = any(step.opaque for step in self.stepping.active)
             self.mode.place(self.tracing and not (self.backward or self.mode.compiled_depth or opaque))
 
@@ -122,7 +122,7 @@ class Observer(Clock):
             return None  # `Tensor.backward` calls `autograd.backward`, and reentrant checkpointing nests
         self.stepping.drop_dead()
         weights = [self.registry.weights.get(tensor) for tensor in inputs or []]
-        ticks = not returns or any(weight and (weight.held or not weight.record.input_like) for weight in weights)
+        ticks = not returns or any(weight and weight.may_be_trained for weight in weights)
         backward = self.backward = Backward(roots, inputs, returns, ticks, where or sites.here())
         self.cruise.where = backward.where if inputs is None else None
         self.place_mode()

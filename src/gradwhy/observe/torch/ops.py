@@ -89,8 +89,7 @@ class Spec:
         else:
             self.writes = name.endswith("_")
             name = name.removesuffix("_")
-            name = (
-                name if name in ("float", "int", "index", "complex") else _SYNONYMS.get(name, name)
-            )  # casts, not exits
+            is_cast = name in ("float", "int", "index", "complex")  # as a special method, each leaves torch
+            name = name if is_cast else _SYNONYMS.get(name, name)
         self.name = name
         self.ignored = name in METADATA and not (name == "requires_grad" and self.writes)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gradwhy.evidence import Parameter
 from gradwhy.observe import sites
-from gradwhy.observe.common.probes import BUCKETS, Fingerprint, sample_stride
+from gradwhy.observe.common.probes import BUCKETS, Fingerprint, Work, largest_in, sample_stride
 from gradwhy.observe.torch import private
 from gradwhy.store import DTYPES
 from gradwhy.tape import Copy
@@ -26,14 +26,7 @@ _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _MEASURABLE = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 
-
-_work = 0
-
-
-def take_work() -> int:
-    global _work
-    work, _work = _work, 0
-    return work
+work = Work()
 
 
 def describe(tensor: Tensor, record: Parameter) -> None:
@@ -76,7 +69,6 @@ version = private.version
 
 def plain(tensor: Tensor) -> Tensor | None:
     """The real numbers that this process holds of a tensor, outside the graph."""
-    global _work
     if type(tensor) is not Tensor and type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
         tensor = private.local_shard(tensor)
         if type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
@@ -88,14 +80,13 @@ def plain(tensor: Tensor) -> Tensor | None:
         tensor = private.sparse_values(tensor)
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
-    _work += 1000 + tensor.numel()
+    work.add(tensor.numel())
     # A sharded model frees the memory under a tensor and keeps its shape.
     return tensor if tensor.dtype in _MEASURABLE and tensor.numel() and tensor.data_ptr() else None
 
 
 def _in_numpy(tensor: Tensor) -> NDArray[Any] | None:
     """A small tensor's own memory: numpy measures it in half the time. `.numpy()` would forbid resizing it."""
-    global _work
     dtype = _NUMPY.get(tensor.dtype) if type(tensor) in _ORDINARY else None
     if dtype is None or not on_host(tensor) or tensor.layout is not torch.strided or tensor.is_nested:
         return None
@@ -103,13 +94,13 @@ def _in_numpy(tensor: Tensor) -> NDArray[Any] | None:
     # A sharded model frees the memory under a tensor, and then its address is no more than its offset.
     if not (0 < size < SMALL and tensor.is_contiguous() and (start := tensor.data_ptr()) > tensor.storage_offset() * 8):
         return None
-    _work += 1000 + size
+    work.add(size)
     return np.frombuffer(_Memory.from_address(start), dtype, size)
 
 
 def largest(tensor: Tensor) -> float | None:
     if (array := _in_numpy(tensor)) is not None:
-        return max(-float(np.minimum.reduce(array)), float(np.maximum.reduce(array))) + 0.0
+        return largest_in(array)
     values = plain(tensor)
     if values is None:
         return None
@@ -155,10 +146,7 @@ def sample(tensor: Tensor) -> NDArray[Any] | None:
 
 def fingerprint(tensor: Tensor) -> Fingerprint | None:
     if (array := _in_numpy(tensor)) is not None:
-        integers = array.view(f"i{array.itemsize}")
-        return Fingerprint(
-            array[:: sample_stride(array.size)].copy(), int(np.add.reduce(integers, dtype=integers.dtype))
-        )
+        return Fingerprint.of(array)
     values = plain(tensor)
     return None if values is None else Fingerprint(_to_numpy(spread(values)), int(checksum(values)))
 

@@ -193,14 +193,9 @@ class Tracer:
         weight.gradient_read = True
         if call.spec.assigns:
             self._pulse.gradient_assigned(weight, call.args[1])
-        elif isinstance(result, Tensor) and call.sources[0] is not None:
-            op = self._lineage.new("grad", sites.here(), call.sources[:1])
-            op.graph = result.grad_fn is not None
-            if not op.graph:
-                op.cut(Gap("cut", "grad"))
-            op.gradient_of, op.is_gradient_of, op.raw = self._lineage.bit(weight), weight, 0
-            op.numel, op.total = result.numel(), probes.largest(result)
-            self._lineage.values[result] = op
+        elif isinstance(result, Tensor) and (leaf := call.sources[0]) is not None:
+            measures = result.grad_fn is not None, result.numel(), probes.largest(result)
+            self._lineage.values[result] = self._effects.gradient_read(leaf, weight, *measures)
 
     def _requires_grad(self, call: Call) -> None:
         tensor = call.tensors[0]
@@ -237,21 +232,13 @@ class Tracer:
         self._effects.other_write(name, weight, sources, whole=target.shape == record.shape)
 
     def gradients_returned(self, outputs: list[Tensor], inputs: list[Tensor], results: Any) -> None:
-        """`autograd.grad` is an op too: without `create_graph` its results are constants."""
-        lineage = self._lineage
-        parents = [source for output in outputs if (source := lineage.source(output)) is not None]
+        parents = [source for output in outputs if (source := self._lineage.source(output)) is not None]
         for tensor, result in zip(inputs, results, strict=False):
             if isinstance(result, Tensor):
-                op = lineage.new("autograd.grad", sites.here(), parents)
-                op.graph = result.grad_fn is not None
-                if not op.graph:
-                    op.cut(Gap("cut", "autograd.grad"))
-                op.numel, op.total = result.numel(), probes.total(result)
-                if (weight := self._registry.weights.get(tensor)) is not None and not weight.record.input_like:
-                    op.gradient_of = lineage.bit(weight)
-                if weight is not None:
+                if (weight := self._registry.weights.get(tensor)) is not None:
                     weight.gradient_read = True
-                lineage.values[result] = op
+                measures = result.grad_fn is not None, result.numel(), probes.total(result)
+                self._lineage.values[result] = self._effects.gradient_returned(parents, weight, *measures)
 
 
 def _in_torch_layer(frame: FrameType) -> bool:

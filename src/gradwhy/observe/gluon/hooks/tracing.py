@@ -56,7 +56,7 @@ def _ops(observer: Observer) -> None:
 
     def detached(result: Any, array: Any) -> None:
         if observer.tracing and not (tracer.depth or observer.stepper or observer.backward):
-            tracer.detached("detach", array, result)
+            tracer.detached(array, result)
         observer.aliases.detached(array, result)
 
     def left(values: Any, array: Any) -> None:

@@ -85,7 +85,7 @@ def _parameters(observer: Observer) -> None:
         if given and live is not None:
             aliases.compared(live, given[0], "loaded")
 
-    def gradient_read(_: object, parameter: gluon.Parameter, *__: object) -> None:
+    def gradient_read(parameter: gluon.Parameter, *__: object) -> None:
         if (weight := log.weight_of(variables.of_parameter(parameter))) is not None:
             observer.pulse.gradient_read(weight)
 
@@ -113,7 +113,7 @@ def _parameters(observer: Observer) -> None:
     guard.wrap(gluon.Parameter, "cast", log.cast)
     guard.wrap(gluon.Parameter, "set_data", setting)
     for name in ("grad", "list_grad"):
-        guard.wrap(gluon.Parameter, name, functools.partial(gradient_read, None), unless=outside_steps)
+        guard.wrap(gluon.Parameter, name, gradient_read, unless=outside_steps)
     guard.wrap(nd, "save", lambda *args, **kwargs: aliases.saving(argument(args, kwargs, 1, "data")))
 
 
@@ -137,7 +137,9 @@ def _bare_arrays(observer: Observer) -> None:
         if error is None and (known is None or known.parameter is None):
             variable = variables.of_bare(array)
             tracer.becoming_leaf(array, variable, past)
-            variable.replaces = registry.add(variable).replaces = request != "add"
+            weight = registry.add(variable)
+            variable.replaces = weight.replaces = request != "add"
+            variable.request_seen, weight.may_add = True, False
 
     def gradient_read(array: Any, gradient: Any) -> None:
         if gradient is not None and (variable := variables.find(array)) and (weight := registry.weights.get(variable)):

@@ -17,6 +17,7 @@ from gradwhy.evidence import BackwardPart, Explanation, Site, TermPart
 from gradwhy.observe import sites
 from gradwhy.observe.common import tables
 from gradwhy.observe.common.tables import Piece
+from gradwhy.observe.patches import argument
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import memory, mode, private, probes
 from gradwhy.observe.torch.explain import measures, obstacles, replay, terms, uses
@@ -64,7 +65,7 @@ class Explainer:
     def start(self) -> None:
         guard = self.guard
         if lost := next((ability for ability in (private.OBSERVE, private.EXPLAIN) if ability in private.LOST), None):
-            self._note(private.loss_of(lost))
+            self.explanation.note(private.loss_of(lost))
             return
         mode.hide(self._mode, guard, self._place)
         mode.hide_from_existing(self._mode)
@@ -100,15 +101,11 @@ class Explainer:
             self._mode.place(self.guard.open and self._pass is None and not self._mode.compiled_depth)
 
     def _fail(self, error: Exception) -> None:
-        self._note(f"the explanation is incomplete, because gradwhy itself failed: {error!r}"[:300])
+        self.explanation.note_failure(error)
         self.guard.open, self._mode.allowance = False, 0
         for handle in self._pass.handles if self._pass else ():
             handle.remove()
         self._pass = None
-
-    def _note(self, note: str) -> None:
-        if note not in self.explanation.notes:
-            self.explanation.notes.append(note)
 
     def _nested(self) -> bool:
         if self._replaying:  # it would add to `.grad`
@@ -116,9 +113,8 @@ class Explainer:
         return self._pass is not None
 
     def _before(self, roots_name: str, seeds_name: str, inputs_index: int, /, *args: Any, **kwargs: Any) -> Any:
-        roots = tensors_in([args[0] if args else kwargs.get(roots_name)])
-        given = args[1] if len(args) > 1 else kwargs.get(seeds_name)
-        inputs = args[inputs_index] if len(args) > inputs_index else kwargs.get("inputs")
+        roots = tensors_in([argument(args, kwargs, 0, roots_name)])
+        given, inputs = argument(args, kwargs, 1, seeds_name), argument(args, kwargs, inputs_index, "inputs")
         seeds = _seeds(roots, list(given) if isinstance(given, list | tuple) else [given] * len(roots))
         self.before_backward()
         if not seeds or not self.guard.open:
@@ -136,7 +132,7 @@ class Explainer:
         self._split_by_term(current, nodes, roots, seeds, where, first_of_its_line)
         self._hook_uses(current, nodes)
         if all(self._origins.of(node) is None for node in nodes) and not current.missing:
-            self._note("the forward pass ran before explaining began, so terms and uses have no lines")
+            self.explanation.note("the forward pass ran before explaining began, so terms and uses have no lines")
         return current
 
     def _site_of(self, node: Any) -> Site | None:
@@ -171,7 +167,7 @@ class Explainer:
             current.missing.append(f"a graph that could not be run twice ({str(error).partition('.')[0][:100]})")
             current.totals, current.squares, current.part.terms = {}, {}, []
         for obstacle in current.missing:
-            self._note(f"what comes through {obstacle} is not split by term, nor by its uses in there")
+            self.explanation.note(f"what comes through {obstacle} is not split by term, nor by its uses in there")
 
     @contextlib.contextmanager
     def _undisturbed(self, runs_python: bool) -> Iterator[None]:

@@ -2,27 +2,20 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from gradwhy import words
 from gradwhy.config import matches
 from gradwhy.evidence import BackwardPart, Explanation, Site
 from gradwhy.observe import names
+from gradwhy.observe.common.passes import Passes
 from gradwhy.observe.common.probes import Fingerprint
 from gradwhy.observe.common.tables import Piece
 from gradwhy.observe.sites import Where
 from gradwhy.observe.torch import private, probes
 from gradwhy.observe.torch.survey import WRAPPERS, contents
-
-MAX_PASSES = 256
-
-
-class _Booked(NamedTuple):
-    part: BackwardPart
-    path: Hashable
-    fed: set[str]  # whose `.grad` still holds its gradient, unused
 
 
 class Ledger:
@@ -36,7 +29,7 @@ class Ledger:
         self.blanks: dict[str, Tensor] = {}  # a zero of each kept parameter's shape, which takes no memory
         self.known: list[str] = []
         self._by_id: dict[int, str] = {}
-        self._booked: list[_Booked] = []
+        self._passes = Passes(explanation)
         self._path: Hashable = None
         self._versions: dict[str, tuple[Tensor | None, int]] = {}
         self._value: Fingerprint | None = None
@@ -91,10 +84,9 @@ class Ledger:
         self._path = where.path, frozenset(self._by_id.get(id(leaf)) for leaf in leaves)
         if self._value is not None and (now := probes.fingerprint(self.names[self._witness])):
             if not now.same(self._value):  # an update by hand
-                self._use(set(self.names))
+                self._passes.use(set(self.names))
         empty = self._note_clearing()
-        if self._booked and self._booked[0].path == self._path and all(b.part.fate == "used" for b in self._booked):
-            self._booked, self.explanation.backwards = [], []  # the next update has begun
+        self._passes.forget_if_over(self._path, fates=("used",))
         for name in self.blanks:
             for book in (self.terms, self.calls):
                 if name in empty:
@@ -103,29 +95,19 @@ class Ledger:
                     book[name] = [Piece("already in .grad", None, Tensor.detach(gradient).clone())]
         grads = {name: tensor.grad for name, tensor in self.names.items()}
         self._versions = {name: (grad, 0 if grad is None else private.version(grad)) for name, grad in grads.items()}
-        return all(booked.path != self._path for booked in self._booked)
+        return not self._passes.has_path(self._path)
 
     def _note_clearing(self) -> set[str]:
         empty = {name for name, tensor in self.names.items() if tensor.grad is None or probes.largest(tensor.grad) == 0}
-        for booked in self._booked:
-            if booked.fed & empty:
-                booked.fed.difference_update(empty)
-                if booked.part.fate != "used":
-                    booked.part.fate = "partly lost" if booked.fed else "lost"
+        self._passes.lose(empty)
         return empty
 
     def stepping(self, optimizer: torch.optim.Optimizer, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         if not any(map(callable, (*args[1:], *kwargs.values()))):
             self._note_clearing()
             held = (self._by_id.get(id(tensor)) for group in optimizer.param_groups for tensor in group["params"])
-            self._use({name for name in held if name})
+            self._passes.use({name for name in held if name})
             self._value = None
-
-    def _use(self, updated: set[str]) -> None:
-        for booked in self._booked:
-            if booked.fed & updated or (booked.part.fate == "added" and not booked.fed):
-                booked.fed.difference_update(updated)
-                booked.part.fate = "used" if booked.part.fate == "added" else booked.part.fate
 
     def add_terms(self, terms: list[tuple[str, Site | None, dict[str, Tensor]]]) -> None:
         """Every parameter lists every term, except the turns of a loop that have nothing to do with it."""
@@ -153,17 +135,13 @@ class Ledger:
                 for book in (self.terms, self.calls) if self.keeps(name) else ():
                     _balance(book.setdefault(name, []), Tensor.detach(gradient), missing)
         self._versions = {}
-        if changed and not missing:
-            note = f"hooks, or averaging over ranks, then changed the gradient of {changed[0]}"
-            self.explanation.notes += [note + (f" and {len(changed) - 1} more" if changed[1:] else "")][
-                : not self._booked
-            ]
-        if len(self._booked) < MAX_PASSES:
-            fed = {name for name in reached if probes.largest(self.names[name].grad) != 0}  # type: ignore[arg-type]
-            self._booked.append(_Booked(part, self._path, fed))
-            self.explanation.backwards.append(part)
-            self._witness = min(fed, key=lambda name: (self.names[name].numel(), name), default="")
-            self._value = probes.fingerprint(self.names[self._witness]) if fed else None
+        if changed and not (missing or self._passes):
+            named = words.first_few(changed, 1)
+            self.explanation.note(f"hooks, or averaging over ranks, then changed the gradient of {named}")
+        fed = {name for name in reached if probes.largest(self.names[name].grad) != 0}  # type: ignore[arg-type]
+        self._passes.add(part, self._path, fed)
+        self._witness = min(fed, key=lambda name: (self.names[name].numel(), name), default="")
+        self._value = probes.fingerprint(self.names[self._witness]) if fed else None
 
 
 def _close(actual: Tensor, parts: list[Tensor]) -> bool:
