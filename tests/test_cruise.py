@@ -18,6 +18,7 @@ for step in range(700):
 print(net[0].weight.tolist())
 """
 PLAIN = {"forward": "", "clear": "optimizer.zero_grad()", "between": "", "step": "optimizer.step()"}
+CLIP, ZERO = "nn.utils.clip_grad_norm_(net.parameters(), 1.0)", "optimizer.zero_grad(set_to_none=False)"
 CHANGES = {
     "none": ({}, None),
     "cut": ({"forward": "h = h.detach() if late else h"}, "graph-cut"),
@@ -33,7 +34,14 @@ CHANGES = {
         {"forward": "late and h.register_hook(lambda g: net[0].weight.data.mul_(1) is None or None)"},
         None,
     ),
-    "event before the step": ({"between": "step % 7 or nn.utils.clip_grad_norm_(net.parameters(), 1.0)"}, None),
+    "event before the step": ({"between": "step % 7 or net[0].requires_grad_(True)"}, None),
+    "clipping": ({"between": CLIP}, None),
+    "clipping too late": ({"step": f"optimizer.step(); {CLIP}"}, "clipping-ineffective"),
+    "left switched off": ({"between": "torch.set_grad_enabled(not late)"}, "grad-disabled"),
+    "zeroed": ({"clear": ZERO}, None),
+    "zeroed and cut": ({"clear": ZERO, "forward": "h = h.detach() if late else h"}, "graph-cut"),
+    "zeroed no longer": ({"clear": f"late or {ZERO}"}, "grad-accumulating"),
+    "zeroed, with an event": ({"clear": ZERO, "between": "step % 7 or net[0].requires_grad_(True)"}, None),
     "event in the step": (
         {"between": "step == 500 and optimizer.register_step_post_hook(lambda *_: net[0].bias.data)"},
         None,
@@ -60,10 +68,14 @@ def test_same_report(name):
     assert summary(cruising) == summary(run_source(source, opening_ops=0, sabotage=never_cruise))
 
 
-def test_most_steps_of_a_plain_loop_cruise():
+@pytest.mark.parametrize(
+    "change", [{}, {"between": CLIP}, {"clear": ZERO}, {"forward": "with torch.no_grad(): h.std()"}], ids=str
+)
+def test_most_steps_of_a_common_loop_cruise(change):
     def count(observer):
         book = observer.cruise._book
         observer.cruise._book = lambda steps: (print(steps), book(steps))
 
-    *stretches, _ = run_source("scale = 1" + LOOP.format(**PLAIN), opening_ops=0, sabotage=count).stdout.splitlines()
+    source = "scale = 1" + LOOP.format(**PLAIN | change)
+    *stretches, _ = run_source(source, opening_ops=0, sabotage=count).stdout.splitlines()
     assert sum(int(line) for line in stretches if line.isdigit()) > 500

@@ -22,8 +22,8 @@ from gradwhy.checkpoints.compare import compare
 from gradwhy.checkpoints.dtypes import DTYPES
 from gradwhy.cli import main
 from gradwhy.errors import InputError
-from gradwhy.present import diff
-from gradwhy.present import diff_json as present
+from gradwhy.present import diff as present
+from gradwhy.present import diff_json
 
 WRITERS = {
     "zip": torch.save,
@@ -359,7 +359,7 @@ def test_damage_gives_a_result_or_a_refusal(format):
         except InputError as error:
             assert str(error).isprintable()
         else:
-            assert present.render(comparison) and present.render_json(comparison)
+            assert present.render(comparison) and diff_json.render(comparison)
 
 
 def test_progress_is_shown_on_a_terminal_only(monkeypatch):

@@ -52,8 +52,8 @@ class WeakIdMap(Generic[V]):
             del self._entries[key_id]
 
     def items(self) -> list[tuple[Any, V]]:
-        pairs = [(reference(), reference.value) for reference in list(self._entries.values())]
-        return [(key, value) for key, value in pairs if key is not None]
+        references = list(self._entries.values())
+        return [(key, reference.value) for reference in references if (key := reference()) is not None]
 
     def clear(self) -> None:
         self._entries.clear()

@@ -140,6 +140,7 @@ class Clock(ABC):
     def stop(self) -> None:
         self.guard.run(self._close)
         self.guard.open = False
+        self.guard.passing.clear()
         self.mode.allowance = 0
         self.backward, self.stepping.active = None, []
         for tidy in (self._lift_trace, self.guard.patches.undo, self._let_go):

@@ -21,7 +21,8 @@ class Guard:
     def __init__(self, on_failure: Callable[[Exception], None]) -> None:
         self.open = True
         self.thread = ThreadState()
-        self.first: Callable[[], None] | None = None  # to be done before the next action
+        self.first: Callable[[], None] | None = None  # to be done before the next action,
+        self.passing: set[Callable[..., object]] = set()  # unless that is one of these
         self.on_interrupt: Callable[[], None] = lambda: None
         self.patches = Patches()
         self._on_failure = on_failure
@@ -50,7 +51,7 @@ class Guard:
 
     def _unseen(self, action: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R | None:
         """Act so that the framework takes no notice, or not at all."""
-        if self.first is not None:
+        if self.first is not None and action not in self.passing:
             self.first()
         return action(*args, **kwargs)
 

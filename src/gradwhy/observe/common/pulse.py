@@ -30,7 +30,8 @@ class Pulse:
         self.clearing_all = False
         self.ending = False  # no forward pass follows the last step, so nothing has had the chance to undo it
         self.gradients: dict[Weight, Tensor] = {}  # of the backward in progress
-        self.known_empty: set[Weight] = set()  # when it began, if a backward is only reported once it is under way
+        # Gradients and their versions when it began, if a backward is only reported once it is under way.
+        self.known_before: dict[Weight, tuple[Tensor | None, int]] = {}
         self.look_since = 0
         self._cleared_by: Where | None = None
         self._cleared_time = 0
@@ -190,8 +191,10 @@ class Pulse:
         for tensor, weight in self._registry.weights.items():
             if not (tensor.requires_grad and tensor.is_leaf):
                 continue
-            gradient = None if weight in self.known_empty else tensor.grad
-            before[weight] = tensor, gradient, 0 if gradient is None else self._probes.version(gradient)
+            gradient = tensor.grad
+            now = gradient, 0 if gradient is None else self._probes.version(gradient)
+            gradient, version = self.known_before.get(weight, now)
+            before[weight] = tensor, gradient, version
             empty = gradient is None
             if weight.replaces:
                 continue

@@ -1,12 +1,13 @@
-"""The cheapest way through the commonest loop: clear, one backward that reaches every weight, one step.
+"""The cheapest way through the commonest loop: clear, one backward that reaches every weight, perhaps clip, one step.
 
 Between looks, such a step is only checked to be like the last one, and counted. At the first difference, and at any
-other event, the cruise ends: the steps are booked as the pulse would have, and the current one is handed over to it.
+event that needs the pulse, the cruise ends: the steps are booked as the pulse would have, and it gets the current one.
 """
 
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ from gradwhy.observe.torch.guard import is_capturing
 if TYPE_CHECKING:
     from gradwhy.observe.torch.observer import Backward, Observer
 
-OFF, WAITING, IN_BACKWARD, FILLED, IN_STEP = range(5)
+OFF, WAITING, IN_BACKWARD, FILLED, IN_CLIP, IN_STEP = range(6)
 SHORTEST = 3  # steps, for a cruise to be worth beginning
 LONGEST_REST = 256
 
@@ -38,6 +39,8 @@ class Cruise:
         self._caller: tuple[CodeType | None, int] = (None, 0)
         self._tensors: list[Callable[[], Any]] = []
         self._weights: list[Weight] = []
+        self._zeroes = False  # the loop keeps its gradients' tensors, so only their versions show a backward
+        self._before: list[tuple[Tensor, int]] = []
         self._canary: Callable[[], Any] | None = None
         self._losses: list[Tensor] = []
         self._on_host = True
@@ -60,6 +63,7 @@ class Cruise:
         references = observer.registry.weights.reference
         self._tensors, self._weights = [references(tensor) for tensor, _ in leaves], [weight for _, weight in leaves]
         self._on_host = all(probes.on_host(tensor) for tensor, _ in leaves)
+        self._zeroes = not all(weight.began_empty for weight in self._weights)
         canary = observer.non_finite.canaries.get(self.where.path)
         self._canary = self._tensors[self._weights.index(canary)] if self._on_host and canary in self._weights else None
         self._optimizer, self._stepper, self._held = weakref.ref(optimizer), stepper, [w for _, w in step.pairs]
@@ -75,6 +79,7 @@ class Cruise:
             and observer.recorder.writing
             and not (self._evidence.ranks > 1 or observer.non_finite.ongoing or pulse.surprised or pulse.doubtful)
             and not (record.unfed.count or any(group.stalled.count for group in record.groups))
+            and not any(clipping.idle.count for clipping in self._evidence.clippings)
             and not (chronicle is not None and chronicle.keeps)
         )
 
@@ -91,9 +96,12 @@ class Cruise:
                 return False
             if last[1] != caller.f_lasti or type(loss) is not Tensor or private.has_any_mode():
                 return False
-            for tensor in self._tensors:
-                if tensor().grad is not None:
-                    return False
+            if self._zeroes:
+                self._before = [(gradient := tensor().grad, private.version(gradient)) for tensor in self._tensors]
+            else:
+                for tensor in self._tensors:
+                    if tensor().grad is not None:
+                        return False
             if not (math.isfinite(loss.item()) if self._on_host else self._keeps(loss)):
                 return False
         except Exception:
@@ -114,12 +122,28 @@ class Cruise:
             for tensor in self._tensors:
                 if tensor().grad is None:
                     return False
+            for gradient, version in self._before:
+                if private.version(gradient) == version:
+                    return False
             if self._canary is not None and not math.isfinite(self._canary().grad.sum().item()):
                 return False
         except Exception:
             return False
         self.phase = FILLED
         return True
+
+    def begins_clip(self, tensors: Sequence[Tensor]) -> bool:
+        try:
+            if self.phase != FILLED or not any(type(t) is nn.Parameter and t.grad is not None for t in tensors):
+                return False
+        except Exception:
+            return False
+        self.phase = IN_CLIP
+        return True
+
+    def ends_clip(self) -> None:
+        if self.phase == IN_CLIP:
+            self.phase = FILLED
 
     def begins_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         try:
@@ -135,7 +159,7 @@ class Cruise:
         evidence.backwards += 1
         evidence.steps += 1
         self._steps += 1
-        self.phase = IN_STEP
+        self.phase, self._before = IN_STEP, []
         return True
 
     def ends_step(self, *_: object) -> bool:
@@ -154,12 +178,12 @@ class Cruise:
             self._back_off()
         if self._steps:
             self._book(self._steps)
-        self._losses = []
-        if phase in (IN_BACKWARD, FILLED):
-            observer.pulse.known_empty = set(self._weights)
+        self._losses, before, self._before = [], self._before, []
+        if phase in (IN_BACKWARD, FILLED, IN_CLIP):
+            observer.pulse.known_before = dict(zip(self._weights, before or repeat((None, 0)), strict=False))
             backward = self.handed_over = observer.before_backward([], None, False, self.where)
-            observer.pulse.known_empty = set()
-            if phase == FILLED and backward is not None:
+            observer.pulse.known_before = {}
+            if phase != IN_BACKWARD and backward is not None:
                 self.handed_over = None
                 observer.after_backward(backward, None, None)
 
@@ -190,5 +214,5 @@ def _is_regular(step: Step, leaves: list[tuple[Tensor, Weight]], time: int) -> b
     return bool(held) and held == reached and not others and not any(weight.record.dry.count for weight in held)
 
 
-for _check in (Cruise.begins_backward, Cruise.ends_backward):
+for _check in (Cruise.begins_backward, Cruise.ends_backward, Cruise.begins_clip, Cruise.ends_clip):
     private.never_compile(_check, callees=True)

@@ -15,7 +15,7 @@ from gradwhy.observe import names, sites, tracebacks
 from gradwhy.observe.common.registry import Weight
 from gradwhy.observe.patches import argument
 from gradwhy.observe.torch import ops, private
-from gradwhy.observe.torch.cruise import IN_BACKWARD, IN_STEP
+from gradwhy.observe.torch.cruise import IN_BACKWARD, IN_CLIP, IN_STEP
 from gradwhy.observe.torch.observer import Backward, Observer
 from gradwhy.observe.torch.tracer import tensors_in
 
@@ -143,22 +143,27 @@ def _data_parallel(observer: Observer) -> None:
 
 
 def _grad_mode(observer: Observer) -> None:
+    guard = observer.guard
+
+    def disabling() -> None:
+        observer.events.gradients_disabled()
+        observer.place_mode()
+
     def switching(*args: Any, **kwargs: Any) -> None:
         """`no_grad` comes through here too."""
-        if torch.is_grad_enabled() and not argument(args, kwargs, 1, "mode"):
-            observer.events.gradients_disabled()
-            observer.place_mode()
+        if not argument(args, kwargs, 1, "mode"):
+            disabling()
 
     def entering_inference(context: torch.inference_mode) -> None:
-        switching(context, not context.mode)
+        if context.mode:
+            disabling()
 
-    observer.guard.wrap(
-        torch.set_grad_enabled,
-        "__init__",
-        switching,
-        unless=lambda: observer.cruise.phase == IN_STEP or observer.stepping.active,
-    )
-    observer.guard.wrap(torch.inference_mode, "__enter__", entering_inference)
+    def beside_the_point() -> object:
+        return observer.cruise.phase in (IN_CLIP, IN_STEP) or not torch.is_grad_enabled() or observer.stepping.active
+
+    guard.passing |= {switching, entering_inference}
+    guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=beside_the_point)
+    guard.wrap(torch.inference_mode, "__enter__", entering_inference, unless=beside_the_point)
 
 
 def _compiler(observer: Observer) -> None:

@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from gradwhy.observe import sites, tracebacks
 from gradwhy.observe.patches import argument
 from gradwhy.observe.torch import private
-from gradwhy.observe.torch.cruise import WAITING
+from gradwhy.observe.torch.cruise import FILLED, WAITING
 from gradwhy.observe.torch.observer import Observer
 
 # Classes with `param_groups`, `state`, `step` and `zero_grad` that are not torch's. Any other is seen as an update by
@@ -55,8 +55,9 @@ def _optimizers(observer: Observer) -> None:
         nn.Module,
         "named_parameters",
         optimizers.parameters_listed,
-        unless=lambda: observer.stepping.active or optimizers.settled,
+        unless=lambda: observer.cruise.phase == FILLED or observer.stepping.active or optimizers.settled,
     )
+    guard.passing.add(optimizers.parameters_listed)
     before_step = guard.hook(observer.stepping.before_step, unless=observer.cruise.begins_step)
     after_step = guard.hook(observer.stepping.after_step, unless=observer.cruise.ends_step)
     guard.patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
@@ -110,11 +111,15 @@ def _clipping(observer: Observer) -> None:
                     again = (tensor for tensor in given) if is_generator else iter(given)
                     args, kwargs = ((again, *args[1:]), kwargs) if args else ((), {**kwargs, "parameters": again})
                 if isinstance(given, Tensor | list | tuple):
-                    observer.guard.run(observer.clippings.note, [given] if isinstance(given, Tensor) else list(given))
+                    tensors = [given] if isinstance(given, Tensor) else list(given)
+                    if not observer.cruise.begins_clip(tensors):
+                        observer.guard.run(observer.clippings.note, tensors)
                 return tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
+            finally:
+                observer.cruise.ends_clip()
 
         private.never_compile(clip, callees=False)
         return clip
