@@ -31,6 +31,8 @@ RUFF = [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."]]
 OVERHEAD = "benchmarks/overhead.py"
 MORE_BENCHMARKS = ("scale", "delay", "history", "explain", "merge")
 TASKS = {
+    "set-up-libraries": (".venv-libraries", []),
+    "set-up-gluon": (".venv-gluon", []),
     "demo": (".venv", [["-m", "gradwhy", "run", "examples/hashing.py"]]),
     "test": (".venv", [[*PYTEST, "-n", "2"]]),
     "test-slow": (".venv", [[*PYTEST, "-n", "2", "-m", "slow"]]),
@@ -46,6 +48,9 @@ TASKS = {
 
 
 def set_up(environment):
+    """Compiling all of torch would take longer than installing it, so modules are compiled as they are imported."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PIP_COMPILE"] = "no"
     python = ROOT / environment / ("Scripts" if os.name == "nt" else "bin") / "python"
     stamp = ROOT / environment / "installed"
     wanted = repr(ENVIRONMENTS[environment]) + (ROOT / "pyproject.toml").read_text()

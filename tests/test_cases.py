@@ -4,11 +4,11 @@ import pytest
 from harness import answer, check_answer, check_healthy, run_case
 
 CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*/case.toml"))
-THIRD_BY_DEFAULT = [pytest.param(case, marks=[pytest.mark.slow] * bool(n % 3)) for n, case in enumerate(CASES)]
+SIXTH_BY_DEFAULT = [pytest.param(case, marks=[pytest.mark.slow] * bool(n % 6)) for n, case in enumerate(CASES)]
 FAULTY = [case for case in CASES if not answer(case).get("healthy")]
 
 
-@pytest.mark.parametrize("case", THIRD_BY_DEFAULT, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", SIXTH_BY_DEFAULT, ids=lambda case: case.name)
 def test_answer(case):
     check_answer(case, run_case(case))
 

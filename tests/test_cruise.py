@@ -59,7 +59,10 @@ def summary(outcome):
     return findings, outcome.statuses, outcome.report.steps, outcome.report.backwards, counts, outcome.stdout
 
 
-@pytest.mark.parametrize("name", CHANGES)
+QUICK = ("cut", "NaN in backward", "event in backward", "zeroed and cut")
+
+
+@pytest.mark.parametrize("name", [pytest.param(key, marks=[pytest.mark.slow] * (key not in QUICK)) for key in CHANGES])
 def test_same_report(name):
     change, code = CHANGES[name]
     source = "scale = 1" + LOOP.format(**PLAIN | change)

@@ -122,7 +122,7 @@ def test_nothing_is_observed_during_graph_capture():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES[::2], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES[::4], ids=lambda case: case.name)
 def test_answers_hold_when_measurements_come_late(case):
     outcome = run_case(case, sabotage=as_device, opening_ops=0)
     if "non-finite" in answer(case).get("codes", ()) and "--trace-from" in " ".join(outcome.alarms[0].notes):

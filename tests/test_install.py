@@ -19,7 +19,7 @@ def test_both_commands_work(tmp_path, source):
         subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
         (requirement,) = tmp_path.glob("*.whl")
     programs = tmp_path / "env" / "bin"
-    subprocess.run([programs / "pip", "install", "--quiet", requirement], check=True)
+    subprocess.run([programs / "pip", "install", "--quiet", "--no-compile", requirement], check=True)
     (tmp_path / "train.py").write_text("import sys; print('gradwhy.observe.attach' in sys.modules)")
     for command in ([programs / "gradwhy"], [programs / "python", "-m", "gradwhy"]):
         assert "Good:" in call([*command, "rule", "frozen"], tmp_path).stdout

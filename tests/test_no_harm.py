@@ -286,7 +286,7 @@ def script(trap):
     return SETUP + textwrap.dedent(TRAPS[trap]) + REPORT
 
 
-@pytest.mark.parametrize("trap", TRAPS)
+@pytest.mark.parametrize("trap", [pytest.param(trap, marks=[pytest.mark.slow] * ("compile" in trap)) for trap in TRAPS])
 def test_same_bits(trap):
     bare = run_source(script(trap), watched=False)
     assert bare.error is None

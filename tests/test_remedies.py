@@ -112,6 +112,7 @@ def test_ste_compiles_into_one_graph(backend):
             assert [bits(y) for y in outputs] == [bits(x.round()), bits((x > 0).float()), bits(2 * x)]
 
 
+@pytest.mark.slow
 def test_ste_compiles_at_its_first_use_in_a_process(tmp_path):
     program = """
 import torch, gradwhy

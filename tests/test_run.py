@@ -41,8 +41,8 @@ def test_the_script_sees_what_plain_python_shows_it(tmp_path, target):
     "line",
     [
         "torch.nn.functional.cross_entropy(net(x), torch.ones(3).long())",
-        "net(x).sum().detach().backward()",
-        "torch.optim.SGD([{'params': 3}])",
+        pytest.param("net(x).sum().detach().backward()", marks=pytest.mark.slow),
+        pytest.param("torch.optim.SGD([{'params': 3}])", marks=pytest.mark.slow),
     ],
 )
 def test_tracebacks_are_unchanged(tmp_path, line):
