@@ -1,5 +1,6 @@
 """How many steps a late fault takes to be reported with its line, and how much of an irregular run is traced."""
 
+import itertools
 import statistics
 
 import torch
@@ -11,7 +12,7 @@ from gradwhy.observe.recorder import Recorder
 from gradwhy.observe.torch import FRAMEWORK
 from gradwhy.options import Options
 
-STARTS = range(2000, 2400, 57)
+STARTS = [range(1500, 1900, 57), range(10_000, 11_600, 229)]  # before the gaps widen, and at their widest
 FAULTS = {  # by code, what happens to the hidden layer's output, and what is added to the loss
     "graph-cut": (lambda h: h.detach(), lambda h: 0),
     "zero-gradient": (lambda h: h.sign(), lambda h: 0),
@@ -29,7 +30,7 @@ def delay(code, start):
     net, (change, term) = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 1)), FAULTS[code]
     optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
     with gradwhy.watch() as run:
-        for step in range(start + 2000):
+        for step in range(start + 4000):
             x = torch.randn(16, 4)
             h = change(net[0](x)) if step >= start else net[0](x)
             loss = mse_loss(net[1](h), x[:, :1].sin()) + (step >= start and term(h))
@@ -80,8 +81,9 @@ def traced_share(training):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for code in FAULTS:
-        delays = [delay(code, start) for start in STARTS]
-        print(f"{code}: {statistics.median(delays):.0f} steps ({min(delays)}-{max(delays)})", flush=True)
+    for starts, code in itertools.product(STARTS, FAULTS):
+        delays = [delay(code, start) for start in starts]
+        figure = f"{statistics.median(delays):.0f} steps ({min(delays)}-{max(delays)})"
+        print(f"{code}, after step {starts[0]:,}: {figure}", flush=True)
     for training in (gan, experts):
         print(f"{training.__name__}: {traced_share(training):.1%} of steps 1,000-5,000 are traced")

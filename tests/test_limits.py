@@ -48,6 +48,12 @@ def test_a_late_crash_says_how_to_find_its_line():
     check_faulty(late(fault, trace_from=777), ["graph-cut"], ["loss.detach()"])
 
 
+@pytest.mark.slow
+def test_a_zero_gradient_is_found_when_the_looks_are_at_their_sparsest():
+    fault = "loss = F.mse_loss(out.sign(), x[:, :1]) if late else loss"
+    check_faulty(late(fault, steps=12_300, start=12_000), ["zero-gradient"], ["out.sign()"])
+
+
 def test_a_late_inert_term_is_found():
     outcome = late("loss = loss + (0.1 * net[0].weight.norm().item() if late else 0)", steps=2500, start=1500)
     check_faulty(outcome, ["inert-loss-term"], [".item()"])
@@ -92,6 +98,42 @@ def test_a_fault_shows_within_three_steps(name):
 def test_evidence_does_not_grow_with_the_run(churn):
     short, long = (len(store.encode(late(churn, steps=steps).evidence)) for steps in (100, 400))
     assert long < 1.3 * short
+
+
+IRREGULAR = {
+    "gan": """
+generator, critic = nn.Linear(4, 2), nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 1))
+optimizers = [torch.optim.Adam(net.parameters(), lr=1e-3) for net in (critic, generator)]
+for step in range(500):
+    fake, real = generator(torch.randn(16, 4)), torch.randn(16, 2) + 2
+    optimizers[0].zero_grad()
+    (F.softplus(critic(fake.detach())) + F.softplus(-critic(real))).mean().backward()
+    optimizers[0].step()
+    optimizers[1].zero_grad()
+    F.softplus(-critic(fake)).mean().backward()
+    optimizers[1].step()
+""",
+    "experts": """
+net = nn.ModuleList(nn.Linear(4, 1) for _ in range(16))
+optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+for step in range(1000):
+    x, chosen = torch.randn(16, 4), torch.multinomial(0.8 ** torch.arange(16.0), 2)
+    optimizer.zero_grad()
+    F.mse_loss(sum(net[index](x) for index in chosen), x[:, :1].sin()).backward()
+    optimizer.step()
+""",
+}
+
+
+@pytest.mark.parametrize("name", IRREGULAR)
+def test_an_irregular_loop_does_not_stay_traced(name):
+    def print_traced_passes(observer):
+        plan = observer.plan_trace
+        observer.plan_trace = lambda: (plan(), observer.tracing and print(observer.evidence.time))
+
+    outcome = run_source(IRREGULAR[name], opening_ops=0, sabotage=print_traced_passes)
+    check_healthy(outcome)
+    assert 0 < sum(int(line) > 500 for line in outcome.stdout.split()) <= 8
 
 
 def test_a_fault_in_one_trial_of_a_sweep_is_not_forgotten():

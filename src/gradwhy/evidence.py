@@ -71,6 +71,11 @@ class Streak(Struct, omit_defaults=True):
             return self.count >= 2
         return self.count >= 3 and self.span >= 8 and self.unusual
 
+    @property
+    def undecided(self) -> bool:
+        """The first of its kind, begun late, and too short as yet to hold."""
+        return self.count > 0 and not (self.longest or self.always or self.holds)
+
 
 BlockerKind = Literal["cut", "disabled", "discrete", "zero", "shrunk", "dropped"]
 

@@ -3,16 +3,24 @@
 Budgets count steps and ops, never seconds, so that one script always gets one answer.
 """
 
+import sys
+
 from gradwhy.options import Options
 
 DENSE_LOOKS = 12  # every backward is looked at until then
-LONGEST_LOOK_GAP = 64
-LONGEST_TRACE_GAP = 400
+LOOK_GAP = 64
+TRACE_GAP = 400
+LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's length
+WIDEST = 4  # times
 LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
 LONGEST_OPENING = 256
 OPS_BETWEEN_BACKWARDS = 50_000
 OPS_AFTER_WAKING = 10_000
 ELEMENTS_PER_OP = 5_000  # measuring this many costs about as much as tracing one op
+
+
+def _widened(gap: int, time: int) -> int:
+    return min(max(gap, gap * time // LONG_RUN), gap * WIDEST)
 
 
 class Window:
@@ -70,7 +78,7 @@ class Schedule:
         start = self._options.trace_from
         if self._opening or self._look.covers(time, step) or self._trace.covers(time, step):
             return 0
-        until_asked = start - 4 - step if start is not None and step < start + 20 else LONGEST_TRACE_GAP
+        until_asked = start - 4 - step if start is not None and step < start + 20 else sys.maxsize
         return min(self._next_look - time, self._next_trace - time - 1, until_asked)
 
     def looks(self, time: int, step: int) -> bool:
@@ -78,7 +86,7 @@ class Schedule:
             self._look.extend(time, step, 1, 1)
         if not self._look.covers(time, step):
             return False
-        self._next_look = time + 1 + min(time // 4, LONGEST_LOOK_GAP)
+        self._next_look = time + 1 + min(time // 4, _widened(LOOK_GAP, time))
         return True
 
     def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
@@ -94,5 +102,5 @@ class Schedule:
         if not (self._opening or asked or self._trace.covers(time, step)):
             return False
         self.thorough = self._opening or asked or self._asked.covers(time, step)
-        self._next_trace = time + 2 + min(time * 2 // 3, LONGEST_TRACE_GAP)
+        self._next_trace = time + 2 + min(time * 2 // 3, _widened(TRACE_GAP, time))
         return True

@@ -199,7 +199,9 @@ class Pulse:
             if weight.replaces:
                 continue
             if not weight.pending:  # the first backward for a step
-                self.surprised |= weight.began_empty and not empty and weight.held
+                if weight.began_empty and not empty and weight.held:
+                    weight.left_over += 1
+                    self.surprised |= weight.left_over <= 3  # a GAN's critic has one at every other backward
                 weight.began_empty = empty and weight.reached_time > 0
             if self.looking and (weight.consumed or (weight.pending and weight.gradient)):
                 size = 0.0 if gradient is None else self._readings.largest(gradient)
@@ -284,6 +286,7 @@ class Pulse:
             weight.fed_since_mark |= size != 0
             if math.isfinite(size):
                 self.watch(record.zero, size == 0)
+                self.doubtful |= record.zero.undecided
                 record.gradient = max(record.gradient, size)
                 record.relative_gradient = max(record.relative_gradient, size / peak if size else 0.0)
 

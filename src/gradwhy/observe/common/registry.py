@@ -47,6 +47,7 @@ class Weight:
         self.pending = 0  # backward passes in `.grad` that no step has used
         self.lost = 0
         self.began_empty = False  # it had no gradient when the backward passes for its last step began
+        self.left_over = 0  # times that it had one, after a step for which it had none
         self.gradient: float | None = None  # after the last backward, if that was looked at
         self.step_gradient: float | None = None
         self.consumed = 0.0

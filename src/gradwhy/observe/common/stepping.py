@@ -83,7 +83,7 @@ class Stepping:
             if self._clock.schedule.looks(evidence.time, evidence.steps):
                 pulse.start_looking()
             evidence.time += 1
-        if record.steps < 3 or record.steps > 2 * stepper.looked_at + schedule.LONGEST_LOOK_GAP:
+        if record.steps < 3 or record.steps > 2 * stepper.looked_at + schedule.LOOK_GAP:
             pulse.start_looking()
         if pulse.looking:
             stepper.looked_at = record.steps
