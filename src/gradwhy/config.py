@@ -2,7 +2,6 @@
 
 import re
 import tokenize
-import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,13 +69,17 @@ def load(*starts: Path) -> Config:
 
 
 def _table(path: Path) -> object:
-    text = ""
     try:
         text = path.read_bytes().decode("utf-8-sig", errors="replace")
+    except OSError:
+        return None
+    if "gradwhy" not in text:
+        return None  # if it is broken, that is someone else's problem
+    import tomllib  # most runs need not wait for it
+
+    try:
         tool = tomllib.loads(text).get("tool")
-    except (OSError, tomllib.TOMLDecodeError) as error:
-        if "gradwhy" not in text:
-            return None  # someone else's problem
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     return tool.get("gradwhy") if isinstance(tool, dict) else None
 
