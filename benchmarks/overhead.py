@@ -23,14 +23,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="leave the other checkers out")
+    parser.add_argument("--without", nargs="+", choices=RIVALS, default=[], help="leave these checkers out")
     options = parser.parse_args()
     for name in options.names:
         arguments, steps = WORKLOADS[name], int(WORKLOADS[name][-1])
         bare = [sys.executable, *arguments]
         commands = {"bare": bare, "bare again": bare, "gradwhy": [*WATCHED, *arguments]}
-        if name in ("transformer", "mlp") and not options.alone:
-            commands |= {rival: [*bare, rival] for rival in RIVALS}
+        if name in ("transformer", "mlp"):
+            commands |= {rival: [*bare, rival] for rival in RIVALS if rival not in options.without}
         rounds = [race(commands) for _ in range(options.rounds)]
         print(
             f"{name}: {steps:,} steps of {1000 * statistics.median(r['bare'].seconds for r in rounds) / steps:.1f} ms"

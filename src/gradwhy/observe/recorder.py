@@ -17,7 +17,7 @@ from gradwhy.observe import tracebacks
 from gradwhy.options import Options
 from gradwhy.tape import Changes, Copy, Tape
 
-WRITE_INTERVAL_S = 0.25
+WRITE_INTERVAL_S = 1.0
 MAX_WRITING_SHARE = 0.005  # of the wall time
 MAX_QUEUE_BYTES = 32_000_000
 

@@ -56,6 +56,9 @@ class Schedule:
         if not self._look.covers(time, step) and self._grant(time):
             self._look.extend(time, step, 3, 2)
 
+    def look_next(self, time: int) -> None:
+        self._next_look = time
+
     def request_trace(self, time: int, step: int) -> bool:
         granted = self._grant(time)
         if granted:

@@ -158,6 +158,10 @@ class Blame:
             if seen or thorough or not any(blocker.kind == "zero" and not blocker.flat for blocker in stopping):
                 weight.record.bypassed.note(seen, evidence.time, evidence.steps)
 
+    @property
+    def awaits_verdict(self) -> bool:
+        return bool(self._terms)
+
     def forget(self) -> None:
         """The trace ends before it is seen what the last backward was for."""
         self._terms = []

@@ -238,6 +238,17 @@ class Clock(ABC):
                 self._complete = False
                 self._allow(schedule.OPS_AFTER_WAKING)
 
+    def end_routine_trace(self) -> None:
+        """For after a lone optimizer's step, which shows what the last backward was for."""
+        routine = self.tracing and not self.schedule.thorough and self.evidence.time not in self._woken_at.values()
+        if routine and self.blame.awaits_verdict:
+            self.blame.judge_terms()
+            if not (self.blame.surprised or self.pulse.surprised):
+                self._complete = False
+                self.lineage.clear()
+                self._allow(0)
+                self.schedule.look_next(self.evidence.time)  # some symptoms only show in two steps in a row
+
     def plan_trace(self) -> None:
         evidence, pulse = self.evidence, self.pulse
         if pulse.surprised or self.blame.surprised:

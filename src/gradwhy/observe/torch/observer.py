@@ -104,6 +104,8 @@ class Observer(Clock):
         super().optimizer_built()
 
     def step_ended(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
+        if self.optimizers.steps_alone(step.stepper):
+            self.end_routine_trace()
         self.cruise.consider(optimizer, step)
 
     def alias_taken(self, tensor: Tensor, alias: Tensor) -> None:
