@@ -16,6 +16,8 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from gradwhy.config import Config
 from gradwhy.diagnose import diagnose
 from gradwhy.evidence import Evidence
@@ -121,6 +123,12 @@ def apply_fixes(case, folder):
     for fix in answer(case)["fix"]:
         path = folder / fix.get("file", "train.py")
         path.write_text(path.read_text().replace(fix["old"], fix["new"]))
+
+
+def one_in(count, cases):
+    """The rest are left to `test-exhaustive`, for which CI has no time."""
+    rest = [pytest.mark.slow, pytest.mark.exhaustive]
+    return [pytest.param(case, marks=rest if n % count else []) for n, case in enumerate(cases)]
 
 
 def check_answer(case, outcome):

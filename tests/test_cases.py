@@ -1,14 +1,13 @@
 from pathlib import Path
 
 import pytest
-from harness import answer, check_answer, check_healthy, run_case
+from harness import answer, check_answer, check_healthy, one_in, run_case
 
 CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*/case.toml"))
-SIXTH_BY_DEFAULT = [pytest.param(case, marks=[pytest.mark.slow] * bool(n % 6)) for n, case in enumerate(CASES)]
 FAULTY = [case for case in CASES if not answer(case).get("healthy")]
 
 
-@pytest.mark.parametrize("case", SIXTH_BY_DEFAULT, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", one_in(6, CASES), ids=lambda case: case.name)
 def test_answer(case):
     check_answer(case, run_case(case))
 

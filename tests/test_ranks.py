@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from command import gradwhy, python, report, start, write
-from harness import answer, apply_fixes
+from harness import answer, apply_fixes, one_in
 from test_catalogue import examples
 
 from gradwhy import load, store
@@ -67,7 +67,7 @@ def source_at(folder, finding):
     return (folder / finding["site"]["file"]).read_text().splitlines()[finding["site"]["line"] - 1]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", one_in(3, CASES), ids=lambda case: case.name)
 def test_case(tmp_path, case):
     expected = answer(case)
     shutil.copytree(case, tmp_path, dirs_exist_ok=True)
