@@ -7,8 +7,19 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent
 TORCH = "torch==2.13.0"
-LIBRARIES = ["accelerate", "fastai", "lightning", "peft", "sentence-transformers", "tensorboard", "transformers"]
-WRITE_FINDINGS = "from gradwhy import catalogue; open('docs/findings.md', 'w').write(catalogue.as_markdown())"
+LIBRARIES = [
+    "accelerate",
+    "comet_ml",
+    "deepspeed",
+    "fastai",
+    "lightning",
+    "mlflow-skinny",
+    "peft",
+    "sentence-transformers",
+    "tensorboard",
+    "transformers",
+    "wandb",
+]
 LINT_IMPORTS = "from importlinter.cli import lint_imports_command; lint_imports_command()"
 
 # The pip commands that make each environment.
@@ -26,7 +37,10 @@ ENVIRONMENTS = {
     ],
     ".venv-gluon": [["install", "mxnet==1.9.1", "numpy<1.24", "pytest", "pytest-xdist", "-e", ".[plot]"]],
 }
-PYTEST = ["-m", "pytest", "-q"]
+CASE_ENVIRONMENTS = dict.fromkeys(["torch", "ranks", "experiments"], ".venv")
+CASE_ENVIRONMENTS |= {"gluon": ".venv-gluon", "libraries": ".venv-libraries"}
+PYTEST = ["-m", "pytest", "-q", "-n", "2", "--dist", "worksteal"]
+STORE_EVIDENCE = "tests/support/store_evidence.py"
 RUFF = [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."]]
 OVERHEAD = "benchmarks/overhead.py"
 MORE_BENCHMARKS = ("scale", "delay", "history", "explain", "merge")
@@ -34,15 +48,20 @@ TASKS = {
     "set-up-libraries": (".venv-libraries", []),
     "set-up-gluon": (".venv-gluon", []),
     "demo": (".venv", [["-m", "gradwhy", "run", "examples/hashing.py"]]),
-    "test": (".venv", [[*PYTEST, "-n", "2"]]),
-    "test-slow": (".venv", [[*PYTEST, "-n", "2", "-m", "slow and not exhaustive"]]),
-    "test-exhaustive": (".venv", [[*PYTEST, "-n", "2", "-m", "exhaustive"]]),
-    "test-libraries": (".venv-libraries", [[*PYTEST, "-n", "2", "tests/libraries"]]),
-    "test-gluon": (".venv-gluon", [[*PYTEST, "-n", "2", "tests/gluon"]]),
+    "test": (".venv", [PYTEST]),
+    "test-slow": (".venv", [[*PYTEST, "-m", "slow"]]),
+    "test-libraries": (".venv-libraries", [[*PYTEST, "-m", "", "tests/libraries"]]),
+    "test-gluon": (".venv-gluon", [[*PYTEST, "-m", "", "tests/gluon"]]),
+    "patches": (".venv", [["tests/support/patches.py"]]),
+    "snapshots": (".venv", [["tests/support/snapshots.py"]]),
     "lint": (".venv", [*RUFF, ["-m", "mypy"], ["-c", LINT_IMPORTS]]),
-    "docs": (".venv", [["-c", WRITE_FINDINGS]]),
-    "benchmark": (".venv-benchmark", [[OVERHEAD, "transformer", "mlp"]]),
+    "docs": (".venv", [["tests/support/findings_page.py"]]),
+    "benchmark": (
+        ".venv-benchmark",
+        [[OVERHEAD, "transformer", "mlp", "scaled", "gan", "buffer", "unrolled", "500", "5000"]],
+    ),
     "benchmark-more": (".venv", [[OVERHEAD, "ddp"], *([f"benchmarks/{name}.py"] for name in MORE_BENCHMARKS)]),
+    "benchmark-check": (".venv", [["benchmarks/check.py"]]),
     "benchmark-libraries": (".venv-libraries", [[OVERHEAD, "lora"]]),
     "benchmark-gluon": (".venv-gluon", [[OVERHEAD, "gluon-eager", "gluon-hybridized"]]),
 }
@@ -63,9 +82,24 @@ def set_up(environment):
     return python
 
 
+def store_evidence(*patterns):
+    """Run the cases whose names match, or all of them, each in the environment that it needs."""
+    os.environ.update(OMP_NUM_THREADS="1", PYTHONHASHSEED="0")  # the same bytes every time
+    files = {file for pattern in patterns or ["*"] for file in ROOT.glob(f"tests/cases/*/{pattern}/case.toml")}
+    if not files:
+        return f"no case is named {' or '.join(patterns)}"
+    for group, environment in CASE_ENVIRONMENTS.items():
+        if cases := sorted(file.parent for file in files if file.parent.parent.name == group):
+            if status := subprocess.run([set_up(environment), STORE_EVIDENCE, *cases], cwd=ROOT).returncode:
+                return status
+    return 0
+
+
 def main(task=None, *arguments):
+    if task == "evidence":
+        return store_evidence(*arguments)
     if task not in TASKS:
-        return f"usage: python3 tasks.py {{{','.join(TASKS)}}} [ARGS...]"
+        return f"usage: python3 tasks.py {{{','.join(TASKS)},evidence}} [ARGS...]"
     environment, commands = TASKS[task]
     python = set_up(environment)
     for command in commands:

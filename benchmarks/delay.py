@@ -8,9 +8,9 @@ from torch import nn
 from torch.nn.functional import mse_loss
 
 import gradwhy
-from gradwhy.observe.recorder import Recorder
+from gradwhy.launch.options import Options
+from gradwhy.observe.recording.recorder import Recorder
 from gradwhy.observe.torch import FRAMEWORK
-from gradwhy.options import Options
 
 STARTS = [range(1500, 1900, 57), range(10_000, 11_600, 229)]  # before the gaps widen, and at their widest
 FAULTS = {  # by code, what happens to the hidden layer's output, and what is added to the loss

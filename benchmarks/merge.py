@@ -26,7 +26,7 @@ def main():
             for rank in range(ranks):
                 process, evidence, reader = originals[rank % 2]
                 writer = store.Writer(folder / f"rank-{rank}{store.SUFFIX}", reader.run, rank, {})
-                writer.write(store.encode(replace(evidence, rank=rank, ranks=ranks)), reader.tape(process).figures())
+                writer.write(store.encode(replace(evidence, rank=rank, ranks=ranks)), reader.buffer(process).figures())
                 writer.close()
             start = time.perf_counter()
             report = subprocess.run([*gradwhy, "show", folder], check=True, capture_output=True, text=True).stdout

@@ -33,20 +33,20 @@ class Turns:
         if self._pipes:
             os.write(self._pipes[1], b".")
             os.read(self._pipes[0], 1)
-        self._start = self._clock()
+        self._start = self._loop()
 
-    def _clock(self):
+    def _loop(self):
         return time.perf_counter() + self._threads * (time.process_time() - time.thread_time())
 
     def step(self):
         self._steps += 1
         if self._steps % self._length == 0:
-            self._seconds += self._clock() - self._start
+            self._seconds += self._loop() - self._start
             self._wait()
 
     def finish(self, *more):
         """Prints seconds and peak megabytes."""
-        seconds = self._seconds + self._clock() - self._start
+        seconds = self._seconds + self._loop() - self._start
         if os.environ.get("RANK", "0") == "0":
             print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, *more)
 

@@ -69,16 +69,94 @@ def history(model, how, budget):
         yield lambda step: clones.append([p.detach().clone() for p in model[index].parameters()])
 
 
+def scaled(steps, turns):
+    """Accumulation over two batches, a gradient scaler and a scheduler."""
+    (model, batch), scaler = mlp(), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for _ in range(steps):
+        for _ in range(2):
+            x, y = batch()
+            scaler.scale(nn.functional.cross_entropy(model(x), y) / 2).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        scheduler.step()
+        turns.step()
+
+
+def gan(steps, turns):
+    def net(inputs, outputs):
+        model = nn.Sequential(nn.Linear(inputs, 192), nn.LeakyReLU(), nn.Linear(192, 192), nn.LeakyReLU())
+        return model.append(nn.Linear(192, outputs)), torch.optim.Adam(model.parameters(), 2e-4, (0.5, 0.999))
+
+    (generator, for_generator), (critic, for_critic) = net(16, 64), net(64, 1)
+    criterion, ones, zeros = nn.BCEWithLogitsLoss(), torch.ones(64, 1), torch.zeros(64, 1)
+    for _ in range(steps):
+        real, fake = torch.randn(64, 64) / 2 + 1, generator(torch.randn(64, 16))
+        for_critic.zero_grad()
+        (criterion(critic(real), ones) + criterion(critic(fake.detach()), zeros)).backward()
+        for_critic.step()
+        for_generator.zero_grad()
+        criterion(critic(fake), ones).backward()
+        for_generator.step()
+        turns.step()
+
+
+def buffer(steps, turns):
+    """As an agent does, it acts 120 times for each step before it takes the first."""
+    (model, batch), kept = mlp(), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    for _ in range(steps):
+        for _ in range(120):
+            with torch.no_grad():
+                kept.append(model(torch.randn(64)).argmax().item())
+        turns.step()
+    for _ in range(steps):
+        x, y = batch()
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+        turns.step()
+
+
+def unrolled(steps, turns):
+    """L-BFGS on a cell that is unrolled over a thousand values."""
+    cell, head = nn.LSTMCell(1, 32), nn.Linear(32, 1)
+    waves = (torch.arange(1001) / 20 + 6 * torch.rand(32, 1)).sin()
+    optimizer = torch.optim.LBFGS([*cell.parameters(), *head.parameters()], lr=0.5, max_iter=5)
+
+    def closure():
+        optimizer.zero_grad()
+        state, outputs = None, []
+        for value in waves[:, :-1].split(1, dim=1):
+            state = cell(value, state)
+            outputs.append(head(state[0]))
+        loss = nn.functional.mse_loss(torch.cat(outputs, dim=1), waves[:, 1:])
+        loss.backward()
+        return loss
+
+    for _ in range(steps):
+        optimizer.step(closure)
+        turns.step()
+
+
+LOOPS = {loop.__name__: loop for loop in (scaled, gan, buffer, unrolled)}
+
+
 def main(name, steps, extra=None):
     """`extra` is a rival, or `clone` or `keep` for a history by hand or by gradwhy."""
     for module in (
-        ["gradwhy.watching", "gradwhy.observe.torch"] if extra == "keep" else [rivals.MODULES.get(extra, "torch")]
+        ["gradwhy.api.watch", "gradwhy.observe.torch"] if extra == "keep" else [rivals.MODULES.get(extra, "torch")]
     ):
         importlib.import_module(module)
     if distributed := "RANK" in os.environ:
         torch.distributed.init_process_group("gloo")
     torch.manual_seed(0)
     turns = Turns(steps, threads=not distributed)
+    if name in LOOPS:
+        LOOPS[name](steps, turns)
+        return turns.finish()
     model, batch = build(name)
     wrapped = nn.parallel.DistributedDataParallel(model) if distributed else model
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3 if name != "wide" else 1e-5)

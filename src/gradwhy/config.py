@@ -1,24 +1,24 @@
-"""Saying "I meant that": `[tool.gradwhy]` in pyproject.toml, and `# gradwhy: ignore[code]` comments."""
+"""`[tool.gradwhy]` in pyproject.toml, and `# gradwhy: ignore[code]` comments."""
 
 import re
 import tokenize
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from gradwhy import catalogue
 from gradwhy.errors import InputError
 
+CHOICES = {"fail-on": ("error", "warning", "never"), "stop-on": ("error", "never")}
+_LISTS, _NUMBERS = ("ignore", "ignore-parameters"), ("time-limit", "jobs")
+# Not `steps`, which would cut real training short for whoever forgot that it stands there.
+_KEYS = (*_LISTS, *CHOICES, "json", "html", "markdown", "sarif", *_NUMBERS)
 _COMMENT = re.compile(r"#.*?\bgradwhy:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(NamedTuple):
     ignore: tuple[str, ...] = ()
     ignore_parameters: tuple[str, ...] = ()
-
-    def ignoring(self, globs: tuple[str, ...]) -> "Config":
-        return Config(self.ignore, (*self.ignore_parameters, *globs))
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -59,13 +59,23 @@ def check_comments(script: Path) -> None:
 
 
 def load(*starts: Path) -> Config:
+    table = _nearest(*starts)
+    return Config(tuple(table.get("ignore", [])), tuple(table.get("ignore-parameters", [])))
+
+
+def defaults(*starts: Path) -> dict[str, Any]:
+    """For the options of the commands."""
+    return {key: value for key, value in _nearest(*starts).items() if key not in _LISTS}
+
+
+def _nearest(*starts: Path) -> dict[str, Any]:
     """The first `[tool.gradwhy]` at or above any of these folders."""
     for start in starts:
         for folder in (start.absolute(), *start.absolute().parents):
             path = folder / "pyproject.toml"
             if path.is_file() and (table := _table(path)) is not None:
-                return _parse(table, path)
-    return Config()
+                return _checked(table, path)
+    return {}
 
 
 def _table(path: Path) -> object:
@@ -84,15 +94,26 @@ def _table(path: Path) -> object:
     return tool.get("gradwhy") if isinstance(tool, dict) else None
 
 
-def _parse(table: object, path: Path) -> Config:
+def _checked(table: object, path: Path) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise InputError(f"{path}: tool.gradwhy must be a table")
     for key, value in table.items():
-        if key not in ("ignore", "ignore-parameters"):
-            raise InputError(f"{path}: [tool.gradwhy] has no key {key!r}; its keys are ignore and ignore-parameters")
-        if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
-            raise InputError(f"{path}: {key} in [tool.gradwhy] must be a list of strings")
+        if key not in _KEYS:
+            raise InputError(f"{path}: [tool.gradwhy] has no key {key!r}; its keys are {', '.join(_KEYS)}")
+        if expected := _expected(key, value):
+            raise InputError(f"{path}: {key} in [tool.gradwhy] must be {expected}")
     for code in table.get("ignore", []):
         if code not in catalogue.CODES:
             raise InputError(f"{path}: {catalogue.unknown_code(code)}")
-    return Config(tuple(table.get("ignore", [])), tuple(table.get("ignore-parameters", [])))
+    return table
+
+
+def _expected(key: str, value: Any) -> str:
+    """Empty if the value is right."""
+    if key in _LISTS:
+        return "" if isinstance(value, list) and all(isinstance(item, str) for item in value) else "a list of strings"
+    if key in CHOICES:
+        return "" if value in CHOICES[key] else " or ".join(f'"{choice}"' for choice in CHOICES[key])
+    if key in _NUMBERS:
+        return "" if type(value) is int and value > 0 else "a whole number above 0"
+    return "" if isinstance(value, str) and value else "the name of a file"

@@ -1,22 +1,21 @@
 import re
-from pathlib import Path
 
 import pytest
+from answers import answer, check_faulty, check_healthy
 from command import gradwhy, report, write
-from harness import answer, check_answer, check_faulty, check_healthy, run_case, run_source
+from harness import examples, run_case, run_source
+from live import check_live
+from paths import cases
 
-from gradwhy import catalogue
 from gradwhy.present import terminal
 
-CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*/case.toml"))
+CASES = cases("gluon")
 TORCH_WORDS = r"torch|requires_grad|no_grad|nn\.Parameter|param_group|ModuleList|\.parameters\(\)"
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_answer_twin_and_output(case):
-    watched, bare = run_case(case), run_case(case, watched=False)
-    check_answer(case, watched)
-    check_answer(case, run_case(case, opening_ops=0))
+    (watched, _), bare = check_live(case), run_case(case, watched=False)
     assert watched.stdout.splitlines()[-1:] == bare.stdout.splitlines()[-1:]  # an Estimator prints times before that
     assert (watched.error or "")[:60] == (bare.error or "")[:60]
     assert not re.search(TORCH_WORDS, " ".join(f"{f.message} {f.fix} {f.label}" for f in watched.report.findings))
@@ -25,7 +24,7 @@ def test_answer_twin_and_output(case):
 
 
 def test_the_examples_of_grad_overwritten():
-    bad, good = re.findall(r"```python\n(.*?)```", catalogue.page("grad-overwritten"), re.DOTALL)
+    bad, good = examples("grad-overwritten")
     check_faulty(run_source(bad), ["grad-overwritten"], ["# <- here"])
     check_healthy(run_source(good))
 

@@ -5,7 +5,6 @@ import struct
 import subprocess
 import sys
 import tracemalloc
-from contextlib import ExitStack
 from pathlib import Path
 
 import mxnet as mx
@@ -32,9 +31,8 @@ def diff(old, new):
 
 
 def values(path):
-    with ExitStack() as files:
-        entries = formats.read(Path(path), files).entries
-        return {name: np.concatenate([[], *t.chunks()]).reshape(t.shape).tolist() for name, t in entries.items()}
+    entries = formats.read(Path(path)).entries
+    return {name: np.concatenate([[], *t.chunks()]).reshape(t.shape).tolist() for name, t in entries.items()}
 
 
 def model():

@@ -1,12 +1,11 @@
 """The Gluon page shows what its examples print."""
 
 import re
-from pathlib import Path
 
 import pytest
 from command import gradwhy
+from paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "examples/gluon"
 PAGE = (ROOT / "docs/gluon.md").read_text()
 SHOWN = dict(re.findall(r"\(\.\./examples/gluon/(\w+\.py)\).*?```text\n(.*?)```", PAGE, re.DOTALL))

@@ -63,23 +63,52 @@ def test_same_bits_with_dropout_and_batch_norm(net, scale, hybridize):
         assert {finding.code for finding in watched.alarms} == (set() if scale else {"zero-gradient"})
 
 
-def test_the_failure_of_an_op_still_reaches_the_user():
+@pytest.mark.parametrize("hybridize", MODES)
+def test_the_failure_of_an_op_is_raised_at_the_users_own_line_or_not_at_all(hybridize):
     """The engine raises it once, to whoever first waits for the result."""
-    source = """
+    source = f"""
+        net = nn.HybridLambda(lambda F, x: F.take(x * 2, x, mode="raise") + 1)
+        {hybridize}
+        with autograd.record():
+            unread, read = net(nd.full(3, 7)), net(nd.full(3, 9)) * 2
         try:
-            print(nd.random.normal(0, -1, shape=3).asnumpy())
+            read.asnumpy()
         except mx.MXNetError as error:
-            print("scale" in str(error))
+            print("out of bound" in str(error))
     """
-    watched = run_source(source)
-    assert (watched.stdout, watched.report.complete) == ("True\n", True)
+    bare, watched = run_source(source, watched=False), run_source(source)
+    assert (bare.stdout, bare.error) == ("True\n", None)
+    assert (watched.stdout, watched.error, watched.report.complete) == ("True\n", None, True)
+
+
+def test_forking_while_another_thread_is_traced_does_not_hang():
+    source = """
+        import faulthandler, os, sys, threading
+        faulthandler.dump_traceback_later(60, exit=True, file=sys.__stderr__)
+        started = threading.Event()
+        def prefetch():
+            x = nd.ones((600, 600))
+            for _ in range(10):
+                started.set()
+                nd.dot(x, x)
+        thread = threading.Thread(target=prefetch)
+        thread.start()
+        started.wait()
+        for _ in range(3):
+            if not (child := os.fork()):
+                os._exit(0)
+            os.waitpid(child, 0)
+        thread.join()
+        print("done")
+    """
+    assert run_source(source).stdout == "done\n"
 
 
 def test_a_weight_is_not_read_while_an_op_is_reading_it():
     """MKL-DNN may be rearranging it then."""
     source = """
         import time
-        from gradwhy.observe.gluon import probes
+        from gradwhy.observe.gluon import measure
         class Slow(mx.operator.CustomOp):
             def forward(self, is_train, req, in_data, out_data, aux):
                 time.sleep(0.3)
@@ -90,7 +119,7 @@ def test_a_weight_is_not_read_while_an_op_is_reading_it():
                 return Slow()
         weight = nd.ones(3)
         nd.Custom(weight, op_type="slow")
-        print(probes.largest(weight))
+        print(measure.largest(weight))
         nd.waitall()
     """
     assert run_source(source, watched=False).stdout == "op\n1.0\n"
@@ -105,12 +134,12 @@ def test_the_users_own_op_hook_goes_on_hearing():
 @pytest.mark.parametrize(
     "part, method",
     [
-        ("pulse", "collect"),
-        ("pulse", "pass_over"),
-        ("pulse", "note_fed"),
+        ("tracker", "collect"),
+        ("tracker", "pass_over"),
+        ("tracker", "_note_fed"),
         ("tracer", "invoked"),
         ("tracer", "after_cached"),
-        ("survey", "refresh"),
+        ("model_scan", "refresh"),
     ],
 )
 def test_a_failure_of_ours_leaves_training_and_the_fresh_flags_alone(part, method):

@@ -110,6 +110,7 @@ def test_a_bare_array_is_said_to_be_overwritten_only_if_its_request_was_seen(bef
             w[:] -= 0.01 * w.grad
             w.grad[:] = 0
     assert ([finding.code for finding in run.report.findings], run.report.steps) == (codes, 30)
+    assert any("to have that checked" in note for note in run.report.notes) == (inside is None)
 
 
 def test_assert_learns():
@@ -135,7 +136,7 @@ def test_saved_run_page_and_steps_from_the_command_line(tmp_path):
     write(tmp_path, source, training=False)
     options = ["--steps", "7", "--save", "run.gradwhy", "--keep", "bias", "--html", "page.html", "--explain"]
     result = command(tmp_path, "run", *options, "train.py")
-    assert "learning; 2 of 2 parameters learned in 7 steps" in result.stderr
+    assert "; 2 of 2 parameters learned in 7 steps" in result.stderr
     assert "gradient by term" in result.stderr
     assert list(gradwhy.load(tmp_path / "run.gradwhy").history["bias"].steps) == list(range(8))
     assert "net.weight" in (tmp_path / "page.html").read_text()

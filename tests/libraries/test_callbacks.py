@@ -5,6 +5,7 @@ import math
 import pickle
 import sys
 
+import command
 import fastai.callback.all
 import lightning
 import pytest
@@ -229,6 +230,12 @@ def test_fastai_prints_nothing_for_a_rate_search_or_a_prediction(capsys):
     assert (learn.gradwhy.report.steps, learn.gradwhy.report.findings) == (searched.steps + STEPS, [])
 
 
+def test_a_failure_of_the_report_does_not_end_the_script(monkeypatch, capsys):
+    monkeypatch.setattr("gradwhy.store.encode", lambda _: 1 / 0)
+    fit_fastai(Net(), [ForFastai()])
+    assert "gradwhy itself failed: ZeroDivisionError" in capsys.readouterr().err
+
+
 def test_fastai_saves_and_exports(tmp_path):
     learn = learner(Net(), cbs=ForFastai(keep="*"))
     learn.fit(1)
@@ -249,9 +256,11 @@ def test_lightning_logs_once_for_an_accumulated_step(tmp_path):
 
 
 def test_lightning_stops_after_a_rate_search():
-    model = Lit(Net())
+    backward, model, callback = torch.autograd.backward, Lit(Net()), ForLightning()
     model.lr = 0.01
-    lightning.pytorch.tuner.Tuner(lightning_trainer([ForLightning()])).lr_find(model, num_training=20)
+    lightning.pytorch.tuner.Tuner(lightning_trainer([callback])).lr_find(model, num_training=20)
+    assert torch.autograd.backward is backward
+    assert (callback.report.steps, callback.report.findings) == (STEPS, [])
 
 
 def test_lightning_pickles_after_a_fit():
@@ -285,3 +294,25 @@ def test_a_missing_library_is_named(package, monkeypatch):
     monkeypatch.delitem(sys.modules, f"gradwhy.integrations.{package}")
     with pytest.raises(ImportError, match=f"pip install {package}"):
         importlib.import_module(f"gradwhy.integrations.{package}")
+
+
+def test_under_gradwhy_run_the_report_comes_once(tmp_path):
+    source = """
+        import lightning, torch
+        from gradwhy.integrations.lightning import GradwhyCallback
+        class Module(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net = torch.nn.Linear(2, 1)
+            def training_step(self, batch):
+                return self.net(batch).square().mean()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), lr=0.1)
+        callback = GradwhyCallback()
+        trainer = lightning.Trainer(max_steps=5, callbacks=[callback], logger=False, enable_checkpointing=False)
+        trainer.fit(Module(), torch.utils.data.DataLoader(torch.randn(8, 2)))
+        assert callback.report.verdict == "learning"
+    """
+    command.write(tmp_path, source, training=False)
+    result = command.gradwhy(tmp_path, "run", "train.py")
+    assert (result.returncode, (result.stdout + result.stderr).count("gradwhy: learning")) == (0, 1), result.stderr

@@ -1,25 +1,21 @@
 """Unchanged fastai, Lightning, Transformers, PEFT and Accelerate scripts."""
 
-from pathlib import Path
-
-import accelerate  # noqa: F401  Imported once here, and not in every fork.
-import fastai.callback.all  # noqa: F401
-import lightning  # noqa: F401
-import peft  # noqa: F401
+import library_imports  # noqa: F401
 import pytest
+from answers import answer, check_healthy
 from command import gradwhy, python, report, write
-from harness import answer, check_answer, check_healthy, run_case
-from transformers import Trainer  # noqa: F401
+from harness import run_case
+from live import check_live
+from paths import ROOT, cases
 
-CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*/case.toml"))
-LORA = Path(__file__).parents[2] / "benchmarks" / "lora.py"
+CASES = cases("libraries")
+LORA = ROOT / "benchmarks" / "lora.py"
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_answer_twin_and_output(case):
-    watched = run_case(case)
-    check_answer(case, watched)
-    assert watched.stdout == run_case(case, watched=False).stdout
+    bare = run_case(case, watched=False)
+    assert [watched.stdout for watched in check_live(case)] == [bare.stdout] * 2
     if not answer(case).get("healthy"):
         check_healthy(run_case(case, fixed=True), answer(case).get("idle", ()))
 
@@ -33,7 +29,9 @@ def test_encode_is_blamed_at_the_call_with_the_line_in_the_library():
 def test_a_lora_fine_tune_of_distilgpt2_is_healthy_in_one_line(tmp_path):
     result = gradwhy(tmp_path, "run", LORA, "6")
     assert result.returncode == 0
-    assert result.stderr.endswith("\ngradwhy: learning; 12 of 88 parameters learned in 6 steps (76 frozen)\n")
+    last_line = " ".join(result.stderr.rpartition("\ngradwhy: ")[2].split())
+    assert last_line.startswith("learning; loss ")
+    assert last_line.endswith("; 12 of 88 parameters learned in 6 steps (76 frozen)")
     assert result.stdout.split()[-1] == python(tmp_path, LORA, "6").stdout.split()[-1]
 
 

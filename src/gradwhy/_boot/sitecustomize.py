@@ -10,7 +10,7 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     # A child process may be another Python, in which gradwhy is not installed.
     with contextlib.suppress(Exception):
-        from gradwhy.observe.attach import attach
+        from gradwhy.observe.process.attach import attach
 
         attach()
     # Hand over to the environment's own sitecustomize. If there is none, `site` expects this very ImportError.

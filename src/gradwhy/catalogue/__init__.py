@@ -1,7 +1,6 @@
 """What each finding means: one Markdown page a code, for `gradwhy rule`, the docs and the tests alike."""
 
 import difflib
-import re
 from pathlib import Path
 
 # In the order of the chain that must hold for a parameter to learn.
@@ -27,6 +26,30 @@ LINKS = {
         "optimizer-recreated",
     ),
     "update": ("update-lost", "update-overwritten", "replicas-diverged"),
+    # Weights can move while the model gets no better.
+    "loss": (
+        "loss-input-mismatch",
+        "unreachable-target",
+        "loss-broadcast",
+        "no-targets",
+        "loss-rising",
+        "not-improving",
+    ),
+    "model": ("no-nonlinearity", "weights-not-loaded"),
+    "mode": ("training-in-eval-mode", "evaluating-in-train-mode"),
+    "schedule": ("schedule-misused",),
+    "data": ("repeated-data",),
+    # Only `gradwhy check` finds these.
+    "experiment": (
+        "input-ignored",
+        "batch-mixing",
+        "target-leak",
+        "wrong-gradient",
+        "input-scale",
+        "labels-unrelated",
+        "rate-too-high",
+        "rate-too-low",
+    ),
 }
 CODES = tuple(code for codes in LINKS.values() for code in codes)
 
@@ -50,19 +73,6 @@ def as_text(code: str) -> str:
         else:
             lines.append(f"{line[3:]}:" if line.startswith("## ") else line.removeprefix("# "))
     return "\n".join(lines)
-
-
-def as_markdown() -> str:
-    """The docs' page of findings."""
-    rows = [f"| {link} | [{code}](#{code}) | {summary(code)} |" for link, codes in LINKS.items() for code in codes]
-    pages = [re.sub(r"^(#+ (?:[a-z-]+|Bad|Good))$", r"#\1", page(code), flags=re.MULTILINE) for code in CODES]
-    introduction = (
-        "# Findings\n\n"
-        "A parameter learns when a chain holds: it is used, the graph joins it to the loss, backward runs, a gradient\n"
-        "arrives, an optimizer steps, and the update stays. A finding names the first link that breaks.\n"
-        "`gradwhy rule CODE` prints the same text, which lives in `src/gradwhy/catalogue/`.\n"
-    )
-    return "\n".join([introduction, "| Link | Code | Meaning |", "|---|---|---|", *rows, "", *pages])
 
 
 def unknown_code(code: str) -> str:

@@ -1,1 +1,1 @@
-"""Read and compare checkpoints with numpy alone, and without running anything that they contain."""
+"""Reading and comparing checkpoints with numpy alone, and without running anything that they contain."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradwhy.checkpoints.contents import Tensor
+from gradwhy.checkpoints.contents import Readable
 from gradwhy.checkpoints.dtypes import Array
 
 Advance = Callable[[int], None]  # is told the number of bytes just read
@@ -46,7 +46,7 @@ class Change:
         self.beyond_rounding |= other.beyond_rounding
 
 
-def between(old: Tensor, new: Tensor, advance: Advance) -> Change:
+def between(old: Readable, new: Readable, advance: Advance) -> Change:
     total = Change()
     coarse = old.dtype.epsilon + new.dtype.epsilon, old.dtype.tiny + new.dtype.tiny
     with np.errstate(all="ignore"):
@@ -56,7 +56,7 @@ def between(old: Tensor, new: Tensor, advance: Advance) -> Change:
     return total
 
 
-def non_finite(tensor: Tensor, advance: Advance) -> int:
+def non_finite(tensor: Readable, advance: Advance) -> int:
     count = 0
     for values in tensor.chunks():
         count += _count(~np.isfinite(values))

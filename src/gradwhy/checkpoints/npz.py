@@ -9,6 +9,7 @@ from numpy.lib import format as npy
 from gradwhy.checkpoints.archive import Archive
 from gradwhy.checkpoints.contents import Checkpoint, Entry, Tensor, Unread
 from gradwhy.checkpoints.dtypes import DTYPES
+from gradwhy.checkpoints.rebuild import is_text
 
 MAX_HEADER = 4096
 
@@ -16,7 +17,9 @@ MAX_HEADER = 4096
 def read(archive: Archive) -> Checkpoint:
     checkpoint = Checkpoint("npz")
     for member in archive.members:
-        if member.endswith(".npy") and (entry := _entry(archive, member)):
+        if not member.endswith(".npy"):
+            checkpoint.add(member, Unread("a member of the archive that is not an array"))
+        elif entry := _entry(archive, member):
             checkpoint.add(member.removesuffix(".npy").replace("/", "."), entry)
     return checkpoint
 
@@ -28,9 +31,10 @@ def _entry(archive: Archive, member: str) -> Entry | None:
         shape, column_major, dtype = parse(head)
     if dtype.hasobject:
         return Unread("a pickled object array", "save each array by its name: `numpy.savez(file, **arrays)`")
-    if dtype.kind in "SUMm":  # text and dates
+    if is_text(dtype.kind, dtype.itemsize):
         return None
     if dtype.name not in DTYPES:
         return Unread(f"an array of type {dtype.name}")
     strides = tuple(math.prod(shape[:axis]) for axis in range(len(shape))) if column_major else None
-    return Tensor(archive.region(member, dtype.str[0] == ">"), DTYPES[dtype.name], shape, strides, head.tell())
+    tensor = Tensor(archive.region(member, dtype.str[0] == ">"), DTYPES[dtype.name], shape, strides, head.tell())
+    return tensor if tensor.offset + tensor.size >= tensor.region.size else Unread("an array with more data after it")

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from gradwhy.checkpoints.contents import MAX_NAME, MAX_TENSORS, Checkpoint, Entry, Refusal, Tensor, Unread, region_of
+from gradwhy.checkpoints.contents import MAX_NAME, MAX_TENSORS, Checkpoint, Entry, Tensor, Unread
 from gradwhy.checkpoints.dtypes import DTYPES, DType
+from gradwhy.checkpoints.files import Refusal, region_of
 
 MAGIC = (0x112).to_bytes(8, "little") + bytes(8)
 
 _WIDE_SHAPES, _STORAGE_TYPES, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA  # what each version brought
 _TYPES = "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64 bfloat16"
 _BY_NUMBER = {number: DTYPES[name] for number, name in enumerate(_TYPES.split())}
-_INDEX_ARRAYS = {0: 0, 1: 1, 2: 2}  # for dense, row-sparse and CSR storage
 _STATISTIC = re.compile(r"^aux:|[._](running|moving)_(mean|var)$")
 
 
@@ -36,6 +36,7 @@ def read(path: Path, file: IO[bytes]) -> Checkpoint:
         if isinstance(entry, Tensor) and _STATISTIC.search(name):
             entry = replace(entry, statistic=True)
         checkpoint.add(name[4:] if name.startswith(("arg:", "aux:")) else name, entry)
+    checkpoint.account_for(path, file.tell())
     return checkpoint
 
 
@@ -88,7 +89,7 @@ class _Stream:
 def _entry(stream: _Stream) -> Entry:
     version = stream.number("I")
     storage = stream.number("i") if version in (_STORAGE_TYPES, _NUMPY_SHAPES) else 0
-    if storage not in _INDEX_ARRAYS:
+    if storage not in (0, 1, 2):  # dense, row-sparse and CSR, which have that many arrays of indices
         raise Refusal(f"it has an array with an unknown kind of storage, number {storage}")
     stored_shape = stream.shape() if storage else None
     versioned = version in (_WIDE_SHAPES, _STORAGE_TYPES, _NUMPY_SHAPES)
@@ -99,7 +100,7 @@ def _entry(stream: _Stream) -> Entry:
     dtype = stream.dtype()
     if not storage:
         return stream.tensor(dtype, shape)
-    indices = [(stream.dtype(), stream.shape()) for _ in range(_INDEX_ARRAYS[storage])]
+    indices = [(stream.dtype(), stream.shape()) for _ in range(storage)]
     for part_dtype, part_shape in [(dtype, stored_shape), *indices]:
         stream.tensor(part_dtype, part_shape or (0,))
     return Unread("a sparse tensor")

@@ -4,11 +4,13 @@
 hash a tuple that is nested deeply enough to overflow the C stack.
 """
 
+import functools
 import pickletools
 from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
-from gradwhy.checkpoints.contents import MAX_HELD, Refusal
+from gradwhy.checkpoints.contents import MAX_HELD
+from gradwhy.checkpoints.files import Refusal, Region
 
 MAX_OPCODES = 4_000_000  # a tensor takes about 30
 
@@ -25,7 +27,7 @@ class Placeholder:
     name: str
     arguments: Any = ()
     state: Any = None
-    items: dict[Any, Any] = field(default_factory=dict)  # what a dict subclass was filled with
+    items: dict[Any, Any] = field(default_factory=dict)  # what a dict or list subclass was filled with
 
 
 @dataclass(eq=False, slots=True)
@@ -33,6 +35,14 @@ class Reference:
     """A persistent id: something that is stored outside the pickle."""
 
     id: Any
+    region: Region | None = None  # where the file's reader found it
+
+
+@dataclass(eq=False, slots=True)
+class Key:
+    """A key of a dict that is neither text nor a number. It is never hashed."""
+
+    value: Any
 
 
 class _Bounded:
@@ -54,11 +64,11 @@ class _Bounded:
         return line
 
 
-def load(file: IO[bytes]) -> tuple[Any, list[Reference]]:
+def load(file: IO[bytes], extra_opcodes: int = 0) -> tuple[Any, list[Reference]]:
     """The next pickle in the file, and its persistent ids."""
     machine = _Machine()
     for count, (opcode, argument, _) in enumerate(pickletools.genops(cast(IO[bytes], _Bounded(file)))):
-        if count > MAX_OPCODES:
+        if count > MAX_OPCODES + extra_opcodes:
             raise Refusal(f"its pickle has over {MAX_OPCODES:,} instructions")
         machine.step(opcode.name, argument)
     return machine.stack.pop(), machine.references
@@ -70,6 +80,7 @@ class _Machine:
         self.references: list[Reference] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
+        self._encoded = functools.cache(lambda text: text.encode("latin-1"))  # once, however often it is referred to
 
     def step(self, name: str, argument: Any) -> None:
         stack = self.stack
@@ -89,6 +100,8 @@ class _Machine:
             values = self._pop(1) if name == "APPEND" else self._pop_marked()
             if isinstance(stack[-1], list):
                 stack[-1] += values
+            else:
+                stack[-1].items.update(enumerate(values, len(stack[-1].items)))
         elif name == "BUILD":
             state = stack.pop()
             if isinstance(stack[-1], Placeholder):
@@ -113,6 +126,8 @@ class _Machine:
             return Placeholder(".".join(part[:200] for part in (argument.split(" ") if argument else self._pop(2))))
         if name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
             function, arguments, *_ = self._pop(3 if name == "NEWOBJ_EX" else 2)
+            if _name(function) == "_codecs.encode":  # protocol 2 has no instruction for bytes
+                return self._encoded(arguments[0])
             return Placeholder(_name(function), arguments)
         if name == "BINPERSID":
             self.references.append(Reference(self.stack.pop()))
@@ -141,4 +156,4 @@ def _key(key: Any) -> Any:
     """Only what is cheap to hash stays a key."""
     if isinstance(key, str):
         return key
-    return str(key) if isinstance(key, int | float) and abs(key) < 1 << 63 else object()
+    return str(key) if isinstance(key, int | float) and abs(key) < 1 << 63 else Key(key)

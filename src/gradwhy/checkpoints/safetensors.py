@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import IO
 
-from gradwhy.checkpoints.contents import Checkpoint, Refusal, Tensor, Unread, region_of, whole_numbers
+from gradwhy.checkpoints.contents import Checkpoint, Tensor, Unread
 from gradwhy.checkpoints.dtypes import DTYPES
+from gradwhy.checkpoints.files import Refusal, region_of, whole_numbers
 
 MAX_HEADER = 32 << 20
 
@@ -30,10 +31,12 @@ def read(path: Path, file: IO[bytes]) -> Checkpoint:
     header = json.loads(file.read(region_of(path, 8, length).size))
     header.pop("__metadata__", None)
     checkpoint = Checkpoint("safetensors")
+    spans: dict[int, int] = {}
     for name, described in header.items():
         start, end = described["data_offsets"]
         whole_numbers(start, end)
         region = region_of(path, 8 + length + start, end - start)
+        spans[start] = max(end, spans.get(start, 0))
         if described["dtype"] not in _TYPES:
             checkpoint.add(name, Unread(f"a tensor of type {described['dtype']!s:.20}"))
             continue
@@ -41,4 +44,5 @@ def read(path: Path, file: IO[bytes]) -> Checkpoint:
         if tensor.size != region.size:
             raise Refusal(f"it is corrupt (the shape of `{name}` does not match its data)")
         checkpoint.add(name, tensor)
+    checkpoint.account_for(path, 8 + length + sum(end - start for start, end in spans.items()))
     return checkpoint

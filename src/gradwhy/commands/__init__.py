@@ -1,1 +1,1 @@
-"""One module a subcommand. Each has `add_to`, which declares it, and sets `command` to a function that runs it."""
+"""The subcommands of `gradwhy`, each a module whose `add_to` declares its arguments and the function to run."""

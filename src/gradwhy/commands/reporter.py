@@ -1,100 +1,97 @@
-"""Reads what the training processes write, while they run and when they have ended."""
+"""What `gradwhy run` prints: lasting alarms while training runs, and the report when it has ended."""
 
 import argparse
-import contextlib
+import importlib.util
 import os
 import sys
-from pathlib import Path
 
-from gradwhy import config, outputs, saved, store
-from gradwhy.commands import documents
-from gradwhy.diagnose import verdict
-from gradwhy.errors import InputError
-from gradwhy.evidence import Evidence
-from gradwhy.options import Options
+from gradwhy.commands import arguments, documents, live
+from gradwhy.errors import OTHER_PYTHON, InputError
+from gradwhy.findings import Report
+from gradwhy.launch.options import Options
+from gradwhy.launch.supervisor import Exit
+from gradwhy.observe import PACKAGES
 from gradwhy.present import terminal
-from gradwhy.tape import Tape
-
-STEPS_BEFORE_SURE = 10  # a symptom must last this long to be printed while training runs
+from gradwhy.runs import record
+from gradwhy.runs.reading import Recording
 
 
 class Reporter:
-    def __init__(self, options: argparse.Namespace, child: Options, settings: config.Config) -> None:
+    def __init__(self, given: argparse.Namespace, options: Options) -> None:
+        self._given = given
         self._options = options
-        self._child = child
-        self._settings = settings
-        self._folder = Path(child.folder or "")
-        self._printed: set[tuple[str, int]] = set()
-        self.passed = False  # the report has been written, and holds no error
+        self._alarms, self._page = live.Alarms(), live.Page(given.html)
+        self._printed: set[live.Key] = set()
+        self._doom = ""
+        self.passed = False  # the report has been written, and holds nothing that is to fail the command
 
-    def _recording(self) -> saved.Recording:
-        return saved.from_files(store.read_folder(self._folder), self._settings)
+    @property
+    def has_interrupted(self) -> bool:
+        return bool(self._doom)
 
-    def poll(self) -> None:
-        recording = self._recording()
-        if not any(evidence.ending == "running" for evidence, _ in recording.processes):
-            return
+    def poll(self) -> bool:
+        """Returns whether to interrupt the script now."""
+        recording = record.so_far(self._options)
+        if not recording.running:
+            return False
         report = recording.report()
-        for finding in report.findings:
-            key = (finding.code, finding.site.line if finding.site else 0)
-            lasted = (report.steps or report.backwards) - finding.since >= STEPS_BEFORE_SURE
-            if finding.level == "error" and finding.sure and lasted and key not in self._printed:
-                self._printed.add(key)
-                _say(terminal.render_early(report, finding, colour=terminal.wants_colour(sys.stderr)))
+        lasting = self._alarms.lasting(report)
+        for finding in (finding for finding in lasting if live.key(finding) not in self._printed):
+            self._printed.add(live.key(finding))
+            text = terminal.render_early(report, finding, colour=terminal.wants_colour(sys.stderr))
+            say(text, over_bar=any(each.heartbeat and each.heartbeat.shows_bar for each in recording.evidence))
+        errors = [finding.code for finding in lasting if finding.level == "error"]
+        if errors and self._given.stop_on == "error" and not self._doom:
+            self._doom = f"--stop-on interrupted the script at step {report.steps:,}, for its {errors[0]}"
+            return True
+        self._page.refresh(report, recording)
+        return False
 
-    def report(self, failed: bool) -> None:
+    def report(self, end: Exit) -> None:
         try:
-            kept = self._saved_run()
-            recording = self._recording()
-            if gap := self._gap():
-                recording = kept if kept and _has_ended(kept) else _admitting(gap, recording)
+            recording = record.collect(self._options, end)
             report = recording.report()
-            if failed and not recording.processes:
-                report.notes = [verdict.FAILED_FIRST]
-            gone = sorted({code for code, _ in self._printed} - {finding.code for finding in report.findings})
+            report.notes += [*wrong_python(report), *filter(None, [self._doom])]
+            gone = sorted({code for code, *_ in self._printed} - {finding.code for finding in report.findings})
             report.notes += [f"the {code} that was printed earlier cleared up later in the run" for code in gone]
-            if self._child.save and not kept and not any(e.steps or e.time > 1 for e, _ in recording.processes):
-                report.notes.append(f"nothing was saved, and {self._options.save} is as it was")
-            elif self._child.save and not kept:
-                report.notes.append(f"{self._options.save} does not hold this run")
-            _say(terminal.render(report, colour=terminal.wants_colour(sys.stderr)))
-            documents.write(self._options, report, kept or recording)  # only the saved file has the copies
-            self.passed = not report.has_error
+            if (save := self._given.save) and not recording.saved:
+                trained = any(evidence.steps or evidence.time > 1 for evidence, _ in recording.processes)
+                untouched = f"nothing was saved, and {save} is as it was"
+                report.notes.append(f"{save} does not hold this run" if trained else untouched)
+            offer_fix(report, recording, arguments.script(self._given))
+            say(terminal.render(report, colour=terminal.wants_colour(sys.stderr)))
+            documents.write(self._given, report, recording)
+            self.passed = not documents.has_failed(self._given, report)
         except Exception as error:
-            _say(f"gradwhy: {error if isinstance(error, InputError) else f'could not finish the report: {error!r}'}\n")
-
-    def _gap(self) -> str | None:
-        """Why the temporary files may end before the run did."""
-        if not os.access(self._folder, os.W_OK):
-            return f"its temporary folder in {self._folder.parent} was removed or made read-only"
-        if any(self._folder.glob(f"*{outputs.BEHIND_SUFFIX}")):
-            return f"it could not write the last steps to {self._folder.parent}"
-        return None
-
-    def _saved_run(self) -> saved.Recording | None:
-        """If training never began, the file still holds the run before; and a later run may have taken it over."""
-        if self._child.save is None:
-            return None
-        path = Path(self._child.save)
-        with contextlib.suppress(InputError):
-            readers = store.read_folder(path) if path.is_dir() else [store.Reader(path)]
-            if ours := [reader for reader in readers if reader.run == self._child.run]:
-                return saved.from_files(ours, self._settings)
-        return None
+            say(f"gradwhy: {error if isinstance(error, InputError) else f'could not finish the report: {error!r}'}\n")
 
 
-def _has_ended(recording: saved.Recording) -> bool:
-    return bool(recording.processes) and all(evidence.ending != "running" for evidence, _ in recording.processes)
+def offer_fix(report: Report, recording: Recording, command: list[str]) -> None:
+    """Only an alarm makes this read any source."""
+    if report.verdict == "problems":
+        from gradwhy.diagnose import mending
+
+        mending.mark_editable(report, recording.evidence, command)
 
 
-def _admitting(failure: str, recording: saved.Recording) -> saved.Recording:
-    processes = recording.processes or [(Evidence(), Tape(1, 0))]
-    processes[0][0].failures.append(failure)
-    return recording._replace(processes=processes)
+def wrong_python(report: Report) -> list[str]:
+    """As when pipx or `uv tool` has put gradwhy in an environment of its own."""
+    if report.steps or report.backwards:
+        return []
+    ran = f"the script ran with the Python that gradwhy is installed in, {sys.executable}"
+    if report.run.ending == "raised" and not any(map(importlib.util.find_spec, PACKAGES)):
+        return [f"{ran}, which has neither {' nor '.join(PACKAGES)}; {OTHER_PYTHON}"]
+    return [f"{ran}; {OTHER_PYTHON}"] if report.run.exception == "ModuleNotFoundError" else []
 
 
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError):  # a closed terminal must not cost the JSON
-        # On a terminal, a progress bar may have left the cursor in the middle of a line.
-        sys.stderr.write(f"\n{text}" if sys.stderr.isatty() else text)
+def say(text: str, over_bar: bool | None = None) -> None:
+    """`over_bar` is given while the script runs. A progress bar is wiped, and draws itself again below the text."""
+    try:
+        if over_bar and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            text = f"\r\x1b[J{text}"
+        elif over_bar is not None or sys.stderr.isatty():  # the script may have left the cursor in the middle of a line
+            text = f"\n{text}"
+        sys.stderr.write(text)
         sys.stderr.flush()
+    except OSError:  # a closed terminal must cost neither the JSON nor, when Python flushes at exit, the status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

@@ -1,12 +1,15 @@
 """Each parameter's state at the end of the run."""
 
-from gradwhy.diagnose.case import DRAWN, Case
+from gradwhy.diagnose.context import DRAWN, Context
 from gradwhy.evidence import Parameter
 from gradwhy.findings import WORST_FIRST, ParameterStatus, Status
 
+CANCELLED = 1e-3  # of the largest part; rounding noise is far below it, and a real sum far above
+
 
 def is_redundant(p: Parameter) -> bool:
-    return p.cancels.hits > 0 and p.cancels.hits >= 0.9 * p.cancels.looks
+    streaks = (ratio.at_most(CANCELLED) for ratio in (p.net_gradient, p.net_gradient_in_step) if ratio.streaks)
+    return any(streak.hits > 0 and streak.hits >= 0.9 * streak.samples for streak in streaks)
 
 
 def is_derived(p: Parameter) -> bool:
@@ -14,28 +17,29 @@ def is_derived(p: Parameter) -> bool:
     return not p.moved and p.written >= (1 if any(blocker.kind == "disabled" for blocker in p.blockers) else 2)
 
 
-def of(case: Case, p: Parameter) -> Status:
+def of(context: Context, p: Parameter) -> Status:
     if p.non_finite:
         return "non-finite"
-    if not p.trainable and p.standing not in DRAWN:
-        if p.coasted_frozen and p.coasting.count:
+    if not p.trainable and p.registration not in DRAWN:
+        if p.moved_while_frozen and p.moved_without_gradient.count:
             return "decay-only"
-        if p.moved and p.frozen_step >= case.evidence.steps - 1 and p.id not in case.stopped:
-            return "learning"  # frozen for a GAN's other half, or for export
+        if (p.moved or is_redundant(p)) and p.frozen_step >= context.evidence.steps - 1 and p.id not in context.stopped:
+            return "learning" if p.moved else "redundant"  # frozen for a GAN's other half, or for export
         return "derived" if is_derived(p) else "frozen"
-    if p.id in case.stopped:
-        return (
-            "decay-only" if p.coasting.count or (p.moved and p.largest_move > 1e-5 and p.gradient < 1e-10) else "stuck"
-        )
-    if is_redundant(p) or p.id in case.negligible:
+    if p.id in context.stopped:
+        decays = p.moved_without_gradient.count or (p.moved and p.largest_move > 1e-5 and p.gradient < 1e-10)
+        return "decay-only" if decays else "stuck"
+    if is_redundant(p) or p.id in context.negligible:
         return "redundant"
     if p.moved:
         return "learning"
+    if p.id in context.unobserved:
+        return "not-observed"
     if is_derived(p):
         return "derived"
-    if p.coasting.count:
+    if p.moved_without_gradient.count:
         return "decay-only"
-    return "stuck" if case.should_learn(p) else "frozen"
+    return "stuck" if context.should_learn(p) else "frozen"
 
 
 def merge(statuses: list[ParameterStatus]) -> list[ParameterStatus]:

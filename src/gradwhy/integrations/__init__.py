@@ -1,1 +1,1 @@
-"""Callbacks for training libraries. Each module needs its own library, so none is imported here."""
+"""The callbacks for Lightning, Transformers and fastai, each of which is imported only with its own library."""

@@ -1,12 +1,13 @@
 """`Learner(..., cbs=GradwhyCallback())`, or `learn.fit(1, cbs=GradwhyCallback())`."""
 
+import sys
+import traceback
 from typing import Any
 
-from gradwhy import extras
-from gradwhy.integrations.fits import Watching
-from gradwhy.observe import sites
+from gradwhy import errors
+from gradwhy.integrations.fits import BaseCallback
 
-extras.require("fastai", __name__)
+errors.require("fastai", __name__)
 
 from fastai.callback import core  # noqa: E402
 from fastai.torch_core import rank_distrib  # noqa: E402
@@ -14,7 +15,7 @@ from fastai.torch_core import rank_distrib  # noqa: E402
 _CONTROL_FLOW = tuple(kind for name, kind in vars(core).items() if name.startswith("Cancel"))
 
 
-class GradwhyCallback(Watching, core.Callback):
+class GradwhyCallback(BaseCallback, core.Callback):
     """Watches every fit, and leaves `learn.gradwhy.report` and `learn.gradwhy.history`."""
 
     order = 100  # the report comes after the table of metrics
@@ -46,5 +47,5 @@ class GradwhyCallback(Watching, core.Callback):
 
 def _is_fit() -> bool:
     """`predict`, `get_preds` and `validate` send the events of a fit too, from `with learn:`."""
-    callers = (frame.f_code.co_name for frame in sites.frames())
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
     return next((name for name in callers if name in ("fit", "__enter__", "__exit__")), "fit") == "fit"

@@ -2,17 +2,19 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from gradwhy import config
+from gradwhy.api.results import Report
+from gradwhy.api.watch import Run, Watch, load, watch
 from gradwhy.errors import InputError
-from gradwhy.history import History
 from gradwhy.integrations.series import Series
-from gradwhy.observe.patches import Patches
-from gradwhy.options import DEFAULT_BUDGET
-from gradwhy.results import Report
-from gradwhy.watching import Run, Watch, load, watch
+from gradwhy.launch.options import DEFAULT_BUDGET
+from gradwhy.observe.hooks.patches import Patches
+from gradwhy.observe.process import attach
+from gradwhy.present.history import History
 
 
 class Fits:
@@ -52,13 +54,22 @@ class Fits:
         if self.running and self._watch is not None:
             self.running = False
             self._patches.undo()
-            self._watch._stop(raised=error is not None)
-            if error is not None and self._first_rank and (report := self._watch.report).verdict == "problems":
-                print(report)  # it may well explain the exception
+            self._watch._stop(error)
+            if error is not None:
+                self.show(only_problems=True)  # they may well explain the exception
 
-    def show(self) -> None:
-        if self._watch is not None and self._first_rank:
-            print(self._watch.report)
+    def show(self, only_problems: bool = False) -> None:
+        if self._watch is None or not self._prints:
+            return
+        try:
+            if (report := self._watch.report).verdict == "problems" or not only_problems:
+                print(report)
+        except Exception as error:  # the user's next line may be the one that saves the model
+            print(f"there is no report, because gradwhy itself failed: {error!r}", file=sys.stderr)
+
+    @property
+    def _prints(self) -> bool:
+        return self._first_rank and not attach.attached  # `gradwhy run` prints a report of its own
 
     def stop_if_raised_by(self, owner: object, *methods: str, unless: tuple[type[Exception], ...] = ()) -> None:
         """For a library with no event for an exception. The class is patched, as the object may get pickled."""
@@ -86,7 +97,7 @@ class Fits:
         return self._series.advance(*self._watch._latest_figures())
 
 
-class Watching:
+class BaseCallback:
     """The arguments and the results of a callback. It comes before the library's class among the bases."""
 
     def __init__(

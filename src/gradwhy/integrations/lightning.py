@@ -4,19 +4,19 @@ import importlib
 import importlib.util
 from typing import Any
 
-from gradwhy import extras
-from gradwhy.integrations.fits import Watching
+from gradwhy import errors
+from gradwhy.integrations.fits import BaseCallback
 
 _PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
 _INSTALLED = [module for package, module in _PACKAGES.items() if importlib.util.find_spec(package)]
 if not _INSTALLED:
-    extras.require("lightning", __name__)
+    errors.require("lightning", __name__)
 
 # Each package's Trainer refuses the other's callbacks, and installing `lightning` brings both.
 _Callback: Any = type("_Callback", tuple(importlib.import_module(module).Callback for module in _INSTALLED), {})
 
 
-class GradwhyCallback(Watching, _Callback):
+class GradwhyCallback(BaseCallback, _Callback):
     """Watches every fit, sends figures to the trainer's loggers, and has `report` and `history`."""
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:

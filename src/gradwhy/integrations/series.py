@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 
+from gradwhy.observe.explain.tables import modules_of
+
 MAX_GROUPS = 16
 
 Row = dict[str, float]
@@ -32,8 +34,6 @@ class Series:
 
 def _groups(names: list[str]) -> dict[str, str]:
     """A wide model has too many modules even at the top, so neighbours share a series."""
-    from gradwhy.observe.common.tables import modules_of
-
     modules = modules_of(names)
     distinct = list(dict.fromkeys(modules.values()))
     size = math.ceil(len(distinct) / MAX_GROUPS)

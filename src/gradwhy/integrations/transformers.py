@@ -1,12 +1,13 @@
 """`Trainer(..., callbacks=[GradwhyCallback()])`."""
 
+import sys
+import traceback
 from typing import Any
 
-from gradwhy import extras
-from gradwhy.integrations.fits import Watching
-from gradwhy.observe import sites
+from gradwhy import errors
+from gradwhy.integrations.fits import BaseCallback
 
-extras.require("transformers", __name__)
+errors.require("transformers", __name__)
 
 from transformers import Trainer, TrainerCallback  # noqa: E402
 from transformers.integrations import INTEGRATION_TO_CALLBACK  # noqa: E402
@@ -14,7 +15,7 @@ from transformers.integrations import INTEGRATION_TO_CALLBACK  # noqa: E402
 _LOGGERS: Any = tuple(INTEGRATION_TO_CALLBACK.values())
 
 
-class GradwhyCallback(Watching, TrainerCallback):
+class GradwhyCallback(BaseCallback, TrainerCallback):
     """Watches every `train()`, sends figures to the loggers of `report_to`, and has `report` and `history`."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -38,5 +39,5 @@ class GradwhyCallback(Watching, TrainerCallback):
 
 def _calling_trainer() -> Any:
     """No event is told which Trainer sent it."""
-    owners = (frame.f_locals.get("self") for frame in sites.frames())
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe(1)))
     return next((owner for owner in owners if isinstance(owner, Trainer)), None)

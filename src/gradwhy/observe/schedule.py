@@ -1,14 +1,14 @@
-"""When to look at gradients and values (the pulse), and when to follow every op (the trace).
+"""When to sample gradients and values, and when to follow every op (the trace).
 
 Budgets count steps and ops, never seconds, so that one script always gets one answer.
 """
 
 import sys
 
-from gradwhy.options import Options
+from gradwhy.launch.options import Options
 
-DENSE_LOOKS = 12  # every backward is looked at until then
-LOOK_GAP = 64
+DENSE_SAMPLES = 12  # every backward is sampled until then
+SAMPLE_GAP = 64
 TRACE_GAP = 400
 LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's length
 WIDEST = 4  # times
@@ -16,6 +16,9 @@ LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
 LONGEST_OPENING = 256
 OPS_BETWEEN_BACKWARDS = 50_000
 OPS_AFTER_WAKING = 10_000
+HEAVY_TRACE = 2_000  # ops behind one loss, from which each trace is felt
+HEAVY_OPS_PER_PASS = 50  # of those, for each backward that goes by between two routine traces
+IDLE_RUNS, FEWEST_IDLE_RUNS = 256, 32  # of one layer without a graph, before the first backward
 ELEMENTS_PER_OP = 5_000  # measuring this many costs about as much as tracing one op
 
 
@@ -34,6 +37,9 @@ class Window:
         self._step = max(self._step, step + updates)
         self._deadline = max(self._deadline, time + max(passes, LONGEST_WINDOW))
 
+    def close(self) -> None:
+        self._time = self._step = 0
+
     def covers(self, time: int, step: int) -> bool:
         return time < self._time or (step < self._step and time < self._deadline)
 
@@ -41,30 +47,43 @@ class Window:
 class Schedule:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._look, self._trace = Window(), Window()
-        self._look.extend(0, 0, DENSE_LOOKS, 0)
+        self._sample, self._trace = Window(), Window()
+        self._sample.extend(0, 0, DENSE_SAMPLES, 0)
         self._opening = True
         self._opening_ops = 0
-        self._next_look = self._next_trace = 0
+        self._next_sample = self._next_trace = 0
         self._requests = 0
         self._asked = Window()
         for window in (self._trace, self._asked):
             window.extend(0, 0, 3, 2)
+        self._graph = 0
+        self.was_requested = False  # a trace, since the start
         self.thorough = True  # whether a trace follows backward too; the routine ones only look for inert terms
 
-    def request_look(self, time: int, step: int) -> None:
-        if not self._look.covers(time, step) and self._grant(time):
-            self._look.extend(time, step, 3, 2)
+    @property
+    def is_heavy(self) -> bool:
+        return self._graph > HEAVY_TRACE
 
-    def look_next(self, time: int) -> None:
-        self._next_look = time
+    def note_graph(self, time: int, ops: int) -> None:
+        """Two passes of a large graph show what a third would, unless a symptom asks for more."""
+        self._graph = ops
+        if self.is_heavy and time > 1 and not self.was_requested:
+            self._opening = False
+            self._trace.close()
+            self._asked.close()
 
-    def request_trace(self, time: int, step: int) -> bool:
-        granted = self._grant(time)
-        if granted:
+    def request_sample(self, time: int, step: int) -> None:
+        if not self._sample.covers(time, step) and self._grant(time):
+            self._sample.extend(time, step, 3, 2)
+
+    def sample_next(self, time: int) -> None:
+        self._next_sample = time
+
+    def request_trace(self, time: int, step: int) -> None:
+        if self._grant(time):
+            self.was_requested = True
             self._trace.extend(time, step, 4, 3)
             self._asked.extend(time, step, 4, 3)
-        return granted
 
     def _grant(self, time: int) -> bool:
         """A healthy GAN or mixture of experts keeps asking, so requests are rationed."""
@@ -73,23 +92,23 @@ class Schedule:
         self._requests += 1
         return True
 
-    def look_is_due(self, time: int, step: int) -> bool:
-        return time >= self._next_look or self._look.covers(time, step)
+    def sample_is_due(self, time: int, step: int) -> bool:
+        return time >= self._next_sample or self._sample.covers(time, step)
 
     def quiet_passes(self, time: int, step: int) -> int:
-        """How many backward passes, each with a step, can go by before there is anything to look at or to trace."""
+        """How many backward passes, each with a step, can go by before there is anything to sample or to trace."""
         start = self._options.trace_from
-        if self._opening or self._look.covers(time, step) or self._trace.covers(time, step):
+        if self._opening or self._sample.covers(time, step) or self._trace.covers(time, step):
             return 0
         until_asked = start - 4 - step if start is not None and step < start + 20 else sys.maxsize
-        return min(self._next_look - time, self._next_trace - time - 1, until_asked)
+        return min(self._next_sample - time, self._next_trace - time - 1, until_asked)
 
-    def looks(self, time: int, step: int) -> bool:
-        if time >= self._next_look and not self._look.covers(time, step):
-            self._look.extend(time, step, 1, 1)
-        if not self._look.covers(time, step):
+    def samples(self, time: int, step: int) -> bool:
+        if time >= self._next_sample and not self._sample.covers(time, step):
+            self._sample.extend(time, step, 1, 1)
+        if not self._sample.covers(time, step):
             return False
-        self._next_look = time + 1 + min(time // 4, _widened(LOOK_GAP, time))
+        self._next_sample = time + 1 + min(time // 4, _widened(SAMPLE_GAP, time))
         return True
 
     def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
@@ -105,5 +124,7 @@ class Schedule:
         if not (self._opening or asked or self._trace.covers(time, step)):
             return False
         self.thorough = self._opening or asked or self._asked.covers(time, step)
-        self._next_trace = time + 2 + min(time * 2 // 3, _widened(TRACE_GAP, time))
+        self._next_trace = (
+            time + 2 + min(max(time * 2 // 3, self._graph // HEAVY_OPS_PER_PASS), _widened(TRACE_GAP, time))
+        )
         return True

@@ -16,14 +16,16 @@ class _Reference(weakref.ref[Any]):
 class WeakIdMap(Generic[V]):
     def __init__(self, on_death: Callable[[V], None] | None = None) -> None:
         entries: dict[int, _Reference] = {}
+        listed: dict[int, _Reference] = {}
 
         def forget(reference: _Reference) -> None:
             if entries.get(reference.key) is reference:
                 del entries[reference.key]
+                listed.pop(reference.key, None)
                 if on_death is not None:
                     on_death(reference.value)
 
-        self._entries = entries
+        self._entries, self._listed = entries, listed
         self._forget = forget
 
     def get(self, key: object) -> V | None:
@@ -33,9 +35,10 @@ class WeakIdMap(Generic[V]):
     def __setitem__(self, key: object, value: V) -> None:
         reference = _Reference(key, self._forget)
         reference.key, reference.value = id(key), value
-        self._entries[id(key)] = reference
+        self._entries[id(key)] = self._listed[id(key)] = reference
 
     def pop(self, key: object) -> V | None:
+        self._listed.pop(id(key), None)
         reference = self._entries.pop(id(key), None)
         return None if reference is None else reference.value
 
@@ -50,13 +53,22 @@ class WeakIdMap(Generic[V]):
     def forget(self, key_id: int, value: V) -> None:
         if key_id in self._entries and self._entries[key_id].value is value:
             del self._entries[key_id]
+            self._listed.pop(key_id, None)
+
+    def show(self, key_id: int, shown: bool) -> None:
+        """One that is not shown is left out of `items`, and can still be looked up."""
+        if not shown:
+            self._listed.pop(key_id, None)
+        elif (reference := self._entries.get(key_id)) is not None:
+            self._listed[key_id] = reference
 
     def items(self) -> list[tuple[Any, V]]:
-        references = list(self._entries.values())
+        references = list(self._listed.values())
         return [(key, reference.value) for reference in references if (key := reference()) is not None]
 
     def clear(self) -> None:
         self._entries.clear()
+        self._listed.clear()
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TextIO
 
-from gradwhy import words
-from gradwhy.checkpoints.compare import Comparison, Row, Source
+from gradwhy.checkpoints.compare import Comparison, Row
 from gradwhy.checkpoints.measure import Change
-from gradwhy.present.fold import fold, ranges
 from gradwhy.present.text import WIDTH, columns, fit, paint, wrap
-from gradwhy.words import printable
+from gradwhy.text import words
+from gradwhy.text.fold import fold, ranges
+from gradwhy.text.words import printable
 
 MAX_ROWS = 14
 MAX_DETAILS = 3
@@ -42,24 +42,19 @@ def progress_bar(stream: TextIO) -> Iterator[Callable[[int, int], None]]:
 
 def render(comparison: Comparison, *, colour: bool = False) -> str:
     page = _Page(comparison.rows, colour)
-    page.paragraph("old", "bold", _source(comparison.old))
-    page.paragraph("new", "bold", _source(comparison.new))
+    for label, source in (("old", comparison.old), ("new", comparison.new)):
+        root = f", weights under `{source.root}`" if source.root else ""
+        page.paragraph(label, "bold", f"{source.path} ({source.format}{root})")
     page.lines.append("")
     page.table([row for row in comparison.rows if row.status == "changed" and not row.statistic])
     page.lists()
+    page.training_state(comparison.training_state)
     page.lines += [""] if page.lines[-1] else []
     headline, style = _headline(comparison)
     page.lines += [page.paint(line, style) for line in wrap(f"gradwhy: {headline}", "", "  ")]
     for note in comparison.notes:
         page.lines += wrap(printable(note), "  - ", "    ")
     return "\n".join(page.lines) + "\n"
-
-
-def _source(source: Source) -> str:
-    root = f", weights under `{source.root}`" if source.root else ""
-    keys = list(dict.fromkeys(key.partition(".")[0] for key in source.skipped))
-    skipped = f"; skipped tensors in {fold(keys, keys)}" if keys else ""
-    return f"{source.path} ({source.format}{root}{skipped})"
 
 
 def _headline(comparison: Comparison) -> tuple[str, str]:
@@ -69,15 +64,27 @@ def _headline(comparison: Comparison) -> tuple[str, str]:
     tally = f"{changed:,} of {words.count(len(weights), 'weight')} changed"
     headline = tally if weights else "no weight could be compared"
     if comparison.verdict == "identical":
-        headline = f"nothing changed in {words.count(len(rows), 'tensor')}"
+        what = "the model's " if comparison.training_state else ""
+        headline = f"nothing changed in {what}{words.count(len(rows), 'tensor')}"
     elif comparison.verdict == "only-statistics-changed":
         headline = f"only running statistics moved; {headline}"
     counts: Counter[str] = Counter(row.status for row in rows)
+    counts["unread"] += sum(row.status == "unread" for row in comparison.state_rows)
     counts["retyped"] = sum(row.retyped for row in rows)
     counts["non-finite"] = sum(bool(row.new and row.new.non_finite) for row in rows)
     for kind in ("added", "removed", "reshaped", "retyped", "unread", "non-finite"):
         headline += f"; {counts[kind]:,} {kind}" if counts[kind] else ""
+    if any(row.status not in ("unchanged", "unread") or row.retyped for row in comparison.state_rows):
+        headline += "; the training state differs"
     return headline, "error" if counts["non-finite"] else "good" if changed else "warning"
+
+
+def _outcome(rows: list[Row]) -> str:
+    statuses = {"changed" if row.retyped else row.status for row in rows}
+    if "unread" in statuses:
+        return "unread"
+    alike = {"unchanged": "unchanged", "added": "only in new", "removed": "only in old"}
+    return alike.get(statuses.pop(), "changed") if len(statuses) == 1 else "changed"
 
 
 def _non_finite(row: Row) -> str:
@@ -181,6 +188,13 @@ class _Page:
         self._details("retyped", "note", _retyped)
         self._details("unread", "warning", lambda row: row.reason or "")
         self._details("non-finite", "error", _non_finite)
+
+    def training_state(self, state: dict[str, list[Row]]) -> None:
+        label = "not weights"
+        for outcome in ("changed", "only in old", "only in new", "unread", "unchanged"):
+            if shown := [key for key, rows in state.items() if _outcome(rows) == outcome]:
+                self.paragraph(label, "note", f"{outcome}: {words.first_few(shown, MAX_ROWS)}")
+                label = ""
 
     def _details(self, label: str, style: str, describe: Callable[[Row], str]) -> None:
         alike = defaultdict(list)

@@ -20,6 +20,7 @@ def render(comparison: Comparison) -> str:
         "counts": {status: counts[status] for status in get_args(Status)},
         "notes": comparison.notes,
         "tensors": [_tensor_json(row) for row in comparison.rows],
+        "training_state": [_tensor_json(row) | {"kind": "state"} for row in comparison.state_rows],
     }
     return json.dumps({"schema": SCHEMA, "comparison": summary}, indent=2, allow_nan=False) + "\n"
 

@@ -3,10 +3,10 @@
 import itertools
 from typing import NamedTuple
 
-from gradwhy import words
 from gradwhy.evidence import BackwardPart, Explanation, Holder, Part, SharedUse, Site, TermPart
 from gradwhy.present import paths, text
-from gradwhy.present.fold import fold
+from gradwhy.text import words
+from gradwhy.text.fold import fold
 
 DROWNED = 0.01  # of the largest term's norm
 OPPOSING = -0.1  # cosine
@@ -108,14 +108,10 @@ def _passes(backwards: list[BackwardPart]) -> Table:
 
 
 def memory(title: str, holders: list[Holder]) -> Table:
-    rows = [
-        Row(
-            holder.site.text if holder.site else "other lines",
-            _place(holder.site),
-            [_size(holder.size), f"{holder.tensors:,}"],
-        )
-        for holder in holders
-    ]
+    rows = []
+    for holder in holders:
+        label = holder.site.text if holder.site else "other lines"
+        rows.append(Row(label, _place(holder.site), [_size(holder.size), f"{holder.tensors:,}"]))
     return Table(f"{title}: {_size(sum(holder.size for holder in holders))}", ["size", "tensors"], rows, [])
 
 
@@ -132,11 +128,8 @@ def _size(size: float) -> str:
 
 def lines(explanation: Explanation) -> list[str]:
     found = [line for table in tables(explanation) for line in (*draw(table), "")]
-    return (
-        [*found, *(line for note in explanation.notes for line in text.wrap(note, "note: ", "  "))]
-        if explanation.notes
-        else found[:-1]
-    )
+    notes = [line for note in explanation.notes for line in text.wrap(note, "note: ", "  ")]
+    return found + notes if notes else found[:-1]
 
 
 def draw(table: Table) -> list[str]:

@@ -12,18 +12,16 @@ import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
-from gradwhy import extras, words
-from gradwhy.evidence import Explanation
-from gradwhy.findings import WORST_FIRST, Report
-from gradwhy.present import explanation as tables
-from gradwhy.present import paths, phrases, terminal
-from gradwhy.present.fold import fold
-from gradwhy.tape import FIGURES
+from gradwhy import errors
+from gradwhy.findings import WORST_FIRST, Report, RunComparison
+from gradwhy.present import about, chart, explanation, paths, phrases, run_diff, svg, terminal
+from gradwhy.present.history import History, Track
+from gradwhy.store.buffer import FIGURES
+from gradwhy.text import words
+from gradwhy.text.fold import fold
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from gradwhy.history import History, Track
 
 MAX_TRACKS = 4
 _DPI = 130
@@ -34,7 +32,7 @@ class _Cell(NamedTuple):
     key: str  # a number for the script to sort by; empty goes last
 
 
-def page(report: Report, history: "History | None") -> str:
+def page(report: Report, history: History | None) -> str:
     style, script = _asset("report.css") + _asset("page.css"), _asset("page.js")
     return _render(
         "page.html",
@@ -49,23 +47,48 @@ def page(report: Report, history: "History | None") -> str:
         blank=_cell(math.nan),
         rank=WORST_FIRST.index,
         size=math.prod,
+        chart=chart.of(report),
+        about=about.lines(report),
+        trials={each.name: chart.of_trials(each.trials) for each in report.experiments or () if each.trials},
+        outcomes=phrases.OUTCOMES,
+        experiments_title=phrases.experiments(report).capitalize(),
+        patch_title=phrases.patch(report).capitalize(),
+        proofs=phrases.proofs(report),
+        svg=svg,
         **_plots(history),
     )
 
 
-def fragment(report: Report) -> str:
-    return _render("fragment.html", report, style=Markup(_asset("report.css")), alone=False)
-
-
-def explanation(explained: Explanation) -> str:
-    return _render(
-        "fragment.html", Report("learning", 0, explanation=explained), style=Markup(_asset("report.css")), alone=True
+def comparison(found: RunComparison) -> str:
+    style = _asset("report.css") + _asset("page.css")
+    text = (
+        _environment()
+        .get_template("comparison.html")
+        .render(
+            comparison=found,
+            style=Markup(style),
+            style_hash=_digest(style),
+            headline=run_diff.headline(found),
+            place=run_diff.place,
+            sides=[
+                (name, phrases.verdict(report), phrases.outcome(report), about.lines(report))
+                for name, report in run_diff.sides(found)
+            ],
+            chart=chart.of_pair(found),
+            svg=svg,
+        )
     )
+    return text.encode(errors="replace").decode()
 
 
-def _tables(report: Report) -> list[tables.Table]:
-    found = tables.tables(report.explanation) if report.explanation else []
-    return found + ([tables.exhausted(report.out_of_memory)] if report.out_of_memory else [])
+def fragment(report: Report, alone: bool = False) -> str:
+    """`alone` leaves out the verdict, for a report that holds only an explanation."""
+    return _render("fragment.html", report, style=Markup(_asset("report.css")), alone=alone)
+
+
+def _tables(report: Report) -> list[explanation.Table]:
+    found = explanation.tables(report.explanation) if report.explanation else []
+    return found + ([explanation.exhausted(report.out_of_memory)] if report.out_of_memory else [])
 
 
 def _render(template: str, report: Report, **context: Any) -> str:
@@ -77,9 +100,13 @@ def _render(template: str, report: Report, **context: Any) -> str:
         .render(
             report=report,
             statuses=dict(sorted(statuses.items(), key=lambda item: WORST_FIRST.index(item[0]))),
+            tally=phrases.outcome(report),
+            tallied=phrases.TALLIED,
+            crash=phrases.crash(report),
             levels=Counter(finding.level for finding in report.findings if finding.level != "note"),
             folded=lambda names: fold(names, everyone),
             duration=partial(phrases.duration, report),
+            offer=partial(phrases.offer, report),
             tables=_tables(report),
             max_open=terminal.MAX_FINDINGS,
             **context,
@@ -117,13 +144,13 @@ def _prose(text: str) -> Markup:
     return Markup().join(Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts))
 
 
-def _last_figures(track: "Track") -> list[_Cell]:
+def _last_figures(track: Track) -> list[_Cell]:
     """Each as it was last measured: the step that ends a run may have its drift alone."""
     measured = {name: series[~np.isnan(series)] for name, series in track.figures.items()}
     return [_cell(measured[name][-1] if measured[name].size else math.nan, _mark(track, name)) for name in FIGURES]
 
 
-def _mark(track: "Track", figure: str) -> str:
+def _mark(track: Track, figure: str) -> str:
     return "≈" if track.estimated and figure in ("update_size", "update_ratio", "drift") else ""
 
 
@@ -135,13 +162,13 @@ def _cell(value: float, mark: str = "") -> _Cell:
     return _Cell(f"{mark}{value:.2e}" if value else "0", f"{value:.6g}")
 
 
-def _plots(history: "History | None") -> dict[str, Any]:
+def _plots(history: History | None) -> dict[str, Any]:
     plots: dict[str, Any] = {"overview": None, "tracks": {}, "kept": 0, "no_plots": ""}
     if not history:
         return plots
     try:
-        extras.require("matplotlib", "plotting")
-    except extras.MissingExtraError as error:
+        errors.require("matplotlib", "plotting")
+    except errors.MissingExtraError as error:
         return {**plots, "no_plots": str(error)}
     from gradwhy.present.plot.drawing import png
 
@@ -151,11 +178,11 @@ def _plots(history: "History | None") -> dict[str, Any]:
     kept = [track for track in history.values() if track.kept]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table has the name in full
-        tracks = {track.name: address(track.plot()) for track in _choose(kept)}
-        return {**plots, "overview": address(history.plot()), "tracks": tracks, "kept": len(kept)}
+        tracks = {track.name: address(track.plot(loss=False)) for track in _choose(kept)}
+        return {**plots, "overview": address(history.plot(loss=False)), "tracks": tracks, "kept": len(kept)}
 
 
-def _choose(kept: list["Track"]) -> list["Track"]:
+def _choose(kept: list[Track]) -> list[Track]:
     """One of each status, worst first, before a second of any; weight matrices before biases."""
     seen: Counter[str] = Counter()
     order = {}

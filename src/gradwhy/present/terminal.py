@@ -1,16 +1,16 @@
 """The report as a compiler would print it, in 80 columns."""
 
+import itertools
 import os
 from collections import Counter
 from functools import partial
 from typing import TextIO
 
-from gradwhy import words
 from gradwhy.evidence import Site
-from gradwhy.findings import Finding, Report
+from gradwhy.findings import Experiment, Finding, Report
 from gradwhy.present import explanation, paths, phrases
-from gradwhy.present.fold import fold
 from gradwhy.present.text import WIDTH, columns, paint, plain, wrap
+from gradwhy.text.fold import fold
 
 MAX_FINDINGS = 5
 
@@ -20,6 +20,10 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 def render(report: Report, *, colour: bool = False) -> str:
+    return render_findings(report, colour=colour) + render_proof(report, colour=colour)
+
+
+def render_findings(report: Report, *, colour: bool = False) -> str:
     page = _Page(colour, report)
     alarms = [finding for finding in report.findings if finding.level != "note"]
     if report.explanation is not None and (lines := explanation.lines(report.explanation)):
@@ -33,13 +37,26 @@ def render(report: Report, *, colour: bool = False) -> str:
             page.brief(finding)
     if report.out_of_memory:
         page.lines += [*explanation.draw(explanation.exhausted(report.out_of_memory)), ""]
-    page.summary()
+    if report.experiments:
+        page.experiments(report.experiments)
+    return page.text()
+
+
+def render_proof(report: Report, *, colour: bool = False) -> str:
+    """What follows the diff of `gradwhy fix`, and the last line of any report."""
+    page = _Page(colour, report)
+    for tone, head, text, remarks in phrases.proofs(report):
+        page.entry(head, tone, text, remarks)
+    if report.patch or report.unmended:
+        page.paragraph("gradwhy", "bold", f": {phrases.patch(report)}")
+        page.notes()
+    else:
+        page.summary()
     return page.text()
 
 
 def render_early(report: Report, finding: Finding, *, colour: bool = False) -> str:
     page = _Page(colour, report)
-    page.lines.append("")
     page.paragraph("gradwhy", "bold", f": at step {report.steps:,}, while training goes on:")
     page.finding(finding)
     return page.text()
@@ -73,11 +90,17 @@ class _Page:
         self.lines: list[str] = []
 
     def text(self) -> str:
-        return "\n".join(self.lines) + "\n"
+        return "".join(f"{line}\n" for line in self.lines)
 
     def paragraph(self, head: str, style: str, text: str, indent: str = "  ") -> None:
         first, *rest = wrap(head + text, "", indent)
         self.lines += [self._paint(head, style) + first[len(head) :], *rest]
+
+    def entry(self, head: str, style: str, text: str, remarks: list[tuple[str, str]]) -> None:
+        self.paragraph(head, style, f": {text}")
+        for kind, remark in remarks:
+            self._remark(kind, remark, 1)
+        self.lines.append("")
 
     def brief(self, finding: Finding) -> None:
         place = f" ({paths.shorter(finding.site.file)}:{finding.site.line})" if finding.site else ""
@@ -106,6 +129,8 @@ class _Page:
         for note in finding.notes:
             self._remark("note", note, margin)
         self._remark("help", finding.fix, margin)
+        if finding.has_edit:
+            self._remark("next", phrases.offer(self._report, finding), margin)
         self._remark("more", f"gradwhy rule {finding.code}", margin)
         self.lines.append("")
 
@@ -138,23 +163,31 @@ class _Page:
         painted = f"{' ' * margin} {self._paint('=', 'gutter')} {self._paint(f'{kind}:', 'bold')} "
         self.lines += [painted + first[len(head) :], *rest]
 
+    def experiments(self, experiments: list[Experiment]) -> None:
+        self.lines += [""] * bool(self.lines and self.lines[-1])
+        self.lines += wrap(phrases.experiments(self._report) + ":", "", "  ")
+        for (kind, detail), alike in itertools.groupby(experiments, lambda each: (each.outcome, each.detail)):
+            outcome, style = phrases.OUTCOMES[kind]
+            head = f"  {outcome:<11}"
+            first, *rest = wrap(f"{', '.join(each.name for each in alike)}: {detail}", head, " " * len(head))
+            self.lines += [head.replace(outcome, self._paint(outcome, style)) + first[len(head) :], *rest]
+        self.lines.append("")
+
     def summary(self) -> None:
         report = self._report
         statuses = Counter(parameter.status for parameter in report.parameters)
-        learning = statuses.pop("learning", 0)
-        others = ", ".join(f"{count} {status}" for status, count in statuses.items())
-        others += f"{'; ' if others else ''}{report.ignored} ignored" if report.ignored else ""
-        length = (
-            words.count(report.steps, "step") if report.steps else words.count(report.backwards, "backward pass", "es")
-        )
-        tally = f"{learning} of {words.count(len(report.parameters), 'parameter')} learned in {length}"
+        others = ", ".join(f"{count} {status}" for status, count in statuses.items() if status not in phrases.TALLIED)
+        others += f"{'; ' if others else ''}{len(report.ignored)} ignored" if report.ignored else ""
+        tally, crash = phrases.outcome(report), phrases.crash(report)
         if report.verdict == "problems":
-            levels = Counter(finding.level for finding in report.findings if finding.level != "note")
-            found = " and ".join(words.count(count, level) for level, count in levels.items())
-            self.paragraph(f"gradwhy: {found}", next(iter(levels)), f"; {tally}")
+            self.paragraph(f"gradwhy: {phrases.verdict(report)}", report.findings[0].level, f"; {tally}")
         elif report.verdict == "learning":
-            self.paragraph("gradwhy: learning", "good", f"; {tally}" + (f" ({others})" if others else ""))
+            tone = "warning" if crash else "good"
+            self.paragraph("gradwhy: learning", tone, f"; {tally}" + (f" ({others})" if others else ""))
         else:
             self.paragraph("gradwhy: no-training-seen", "warning", "")
-        for note in report.notes:
-            self.lines += wrap(note, "  - ", "    ")
+        self.notes(crash)
+
+    def notes(self, first: str | None = None) -> None:
+        for note in filter(None, [first, *self._report.notes]):
+            self.lines += wrap(note, "  - ", "    ", whole_words=True)  # a path can then be copied

@@ -24,11 +24,11 @@ def columns(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
 
 
-def wrap(text: str, first: str, rest: str) -> list[str]:
+def wrap(text: str, first: str, rest: str, *, whole_words: bool = False) -> list[str]:
     text = _CODE.sub(lambda match: match[0].replace(" ", _GLUE), plain(text))
     width = WIDTH - min(max(columns(text) - len(text), 0), WIDTH // 2)
-    lines = textwrap.wrap(text, width, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False)
-    return [line.replace(_GLUE, " ") for line in lines]
+    wrapper = textwrap.TextWrapper(width, first, rest, break_on_hyphens=False, break_long_words=not whole_words)
+    return [line.replace(_GLUE, " ") for line in wrapper.wrap(text)]
 
 
 def fit(text: str, room: int) -> str:

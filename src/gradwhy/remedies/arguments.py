@@ -1,5 +1,6 @@
 """What a remedy was given: whose it is, and how to name it in an error."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gradwhy.errors import InputError
@@ -31,9 +32,15 @@ def no_gradient(backward: object, result: object) -> InputError:
     return InputError(f"ste: backward ({name_of(backward)}) returned {kind_of(result)}, which has no gradient")
 
 
-def check_shape(role: str, function: object, given: tuple[int, ...], returned: tuple[int, ...]) -> None:
-    if returned != given:
+def call(role: str, function: Callable[[Any], Any], x: Any, kind: type, noun: str, shaped: bool = True) -> Any:
+    """`function(x)`, which must be of this kind, and of the same shape if the kind has one."""
+    shape = x.shape if shaped else None
+    result = function(x)
+    if not isinstance(result, kind):
+        raise InputError(f"ste: {role} ({name_of(function)}) must return {noun}, not {kind_of(result)}")
+    if shape is not None and (returned := result.shape) != shape:  # type: ignore[attr-defined]
         raise InputError(
-            f"ste: {role} ({name_of(function)}) changed the shape from {tuple(given)} to {tuple(returned)}; "
+            f"ste: {role} ({name_of(function)}) changed the shape from {tuple(shape)} to {tuple(returned)}; "
             "it must return one value for each element of x"
         )
+    return result

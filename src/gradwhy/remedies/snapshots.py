@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, Protocol
 
-from gradwhy import words
 from gradwhy.config import matches
 from gradwhy.errors import InputError
 from gradwhy.remedies.arguments import comes_from
+from gradwhy.text import words
 
 Weight = Any  # a torch tensor or a Gluon parameter
 
@@ -37,8 +37,8 @@ class Snapshot:
     def __init__(self, model: Any) -> None:
         self._model = model
         framework = _framework(model)
-        self._parameters = _copy(framework.Copy, framework.parameters(model))
-        self._buffers = _copy(framework.Copy, framework.buffers(model))
+        self._parameters = _copy(framework.Copy, framework.weights(model, buffers=False))
+        self._buffers = _copy(framework.Copy, framework.weights(model, buffers=True))
         self._selections: dict[str, set[str]] = {}
         if not self._parameters:
             raise InputError(f"snapshot: {type(model).__name__} has no parameters")
@@ -60,7 +60,7 @@ class Snapshot:
         pairs = self._parameter_pairs()
         if buffers:
             try:
-                pairs += _pair("buffer", self._buffers, _framework(self._model).buffers(self._model))
+                pairs += _pair("buffer", self._buffers, _framework(self._model).weights(self._model, buffers=True))
             except InputError as error:
                 raise InputError(f"{error}; restore(buffers=False) leaves buffers alone") from None
         # Every check and every conversion comes before the first write.
@@ -71,7 +71,7 @@ class Snapshot:
 
     def _parameter_pairs(self) -> list[tuple[_Copy, Weight]]:
         # Looked up by name each time: `load_state_dict(assign=True)` and some moves replace the objects.
-        return _pair("parameter", self._parameters, _framework(self._model).parameters(self._model))
+        return _pair("parameter", self._parameters, _framework(self._model).weights(self._model, buffers=False))
 
     def _select(self, glob: str) -> set[str]:
         if not isinstance(glob, str):
@@ -97,12 +97,12 @@ def _framework(model: object) -> ModuleType:
     if comes_from("torch", model):
         from gradwhy.remedies.torch import copies as for_torch
 
-        if for_torch.is_model(model):
+        if isinstance(model, for_torch.MODEL):
             return for_torch
     elif comes_from("mxnet", model):
         from gradwhy.remedies.mxnet import copies as for_mxnet
 
-        if for_mxnet.is_model(model):
+        if isinstance(model, for_mxnet.MODEL):
             return for_mxnet
         raise InputError(f"snapshot(model) needs a gluon.Block, not {type(model).__name__}")
     raise InputError(f"snapshot(model) needs a torch.nn.Module, not {type(model).__name__}; a gluon.Block also works")

@@ -1,6 +1,5 @@
 """The straight-through estimator, for any framework."""
 
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -21,8 +20,7 @@ def ste(fn: Callable[[T], T], x: T, backward: Callable[[T], T] | None = None) ->
     if backward is not None and not callable(backward):
         raise InputError(f"ste(fn, x, backward): backward must be a function such as `tanh`, not {kind_of(backward)}")
     estimate: Callable[..., Any]
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(x, torch.Tensor):  # an older compiler cannot follow `comes_from`
+    if comes_from("torch", x):
         from gradwhy.remedies.torch.straight_through import estimate
     elif comes_from("mxnet", x):
         from gradwhy.remedies.mxnet.straight_through import estimate

@@ -1,10 +1,9 @@
 """In Gluon's words, wherever they differ from PyTorch's."""
 
-import re
-
 from gradwhy.diagnose.dialects.torch import COMPARISONS, INTEGERS, Torch
 from gradwhy.diagnose.wording import code, operand
 from gradwhy.evidence import Attempt, Blocker
+from gradwhy.text import syntax
 
 _DECLARE = (
     "declare it with `self.params.get(name, shape=..., init=...)`, and take it as an argument of `hybrid_forward`"
@@ -36,6 +35,8 @@ _SPELLINGS = {"clamp": "`clip`", "max": "`maximum`", "min": "`minimum`", "linear
 
 
 class Gluon(Torch):
+    unregistered = _UNREGISTERED
+    safe_forms = Torch.safe_forms | _SAFE_FORMS
     graphless = "this is why backward raised that the loss is not in a computational graph"
     demanded = "this is why the Trainer raised that a gradient has not been updated by backward"
     allow_unused = "if that is meant, pass `ignore_stale_grad=True` to `step`; else `--trace-from` will show the line"
@@ -56,16 +57,12 @@ class Gluon(Torch):
     add_here = "along with what it has here"
     keep_tensors = "change the values in place with `set_data`"
     step = "step(batch_size)"
+    straight_through = "{h} + F.BlockGrad({h}.{op}() - {h})"
+    tanh = "F.tanh"
     set_rate = "set `learning_rate` above 0"
     change_rate = "call `set_learning_rate`"
     check_schedule = "check the scheduler's arguments: it counts updates, not epochs"
     update_in_place = update_and_clear = "update in place: `w[:] = w - rate * w.grad`"
-
-    def unregistered(self, standing: str) -> tuple[str, str] | None:
-        return _UNREGISTERED.get(standing)
-
-    def safe_form(self, name: str) -> str | None:
-        return _SAFE_FORMS.get(name) or super().safe_form(name)
 
     def true_copy(self, text: str, use: str) -> str:
         return f"keep `{text or 'p.data()'}.copy()`"
@@ -109,20 +106,16 @@ class Gluon(Torch):
         return "give the loss the scores themselves: `SoftmaxCrossEntropyLoss` takes logits"
 
     def _revive(self, blocker: Blocker, x: str) -> str:
-        name = blocker.op
-        if blocker.flat:
-            h, naming = (x, "") if x.isidentifier() else ("h", f"set `h = {x}`; then ")
-            hard = f"keep the hard values with `{h} + F.BlockGrad({h}.{name}() - {h})` or `gradwhy.ste`"
-            return naming + (f"use a smooth stand-in such as `F.tanh(5 * {h})`, or " if name == "sign" else "") + hard
-        if name == "relu":
+        if blocker.op == "relu":
             return "all its inputs are negative: use `nn.LeakyReLU` or `softrelu`; on a model's output, remove it"
         return super()._revive(blocker, x).replace("`dim`", "`axis`").replace("`softplus`", "`softrelu`")
 
     def futile(self, attempt: Attempt) -> tuple[str, str]:
         request = "write" if attempt.value else "null"
-        written = re.split(rf"\.(?:setattr\(|{re.escape(attempt.attribute)}$)", code(attempt.site, ""))[0]
-        if attempt.target == "parameter" and "setattr" not in code(attempt.site, ""):
-            return f"`{attempt.attribute}` is not `grad_req`", f'write `{written or "p"}.grad_req = "{request}"`'
-        listed = written if "params" in written else f"{written or 'block'}.collect_params()"
+        text = code(attempt.site, "")
+        owner, on_dict = syntax.owner(text), attempt.target == "dict" or "setattr" in syntax.calls(text)
+        if attempt.target == "parameter" and not (owner and on_dict):
+            return f"`{attempt.attribute}` is not `grad_req`", f'write `{owner or "p"}.grad_req = "{request}"`'
+        listed = owner if owner and on_dict else f"{owner or 'block'}.collect_params()"
         why = "is not `grad_req`" if attempt.target == "parameter" else "means nothing on a block or its dict"
         return f"`{attempt.attribute}` {why}", f'call `{listed}.setattr("grad_req", "{request}")`'

@@ -8,6 +8,8 @@ import numpy as np
 from mxnet import autograd, base, nd
 from numpy.typing import NDArray
 
+from gradwhy.observe.gluon import engine
+
 Array = Any  # an NDArray, or an `mx.np.ndarray`
 
 _FROM_ENGINE = "_gradwhy_from_engine"
@@ -17,10 +19,10 @@ is_recording = autograd.is_recording
 
 
 def read(array: Array, shared: bool) -> NDArray[Any] | None:
-    """A copy of its values, if they are floats. `shared` says that a layer may be reading it at the same time."""
+    """A copy of its values, if it has any and they are floats. `shared` says that a layer may be reading it too."""
     try:
         dtype, shape = np.dtype(array.dtype), array.shape
-        if dtype.kind != "f" or not math.prod(shape):
+        if dtype.kind != "f" or not math.prod(shape) or engine.has_failed(array):
             return None
         if isinstance(array, nd.sparse.BaseSparseNDArray):
             with autograd.pause(autograd.is_training()):
@@ -32,7 +34,7 @@ def read(array: Array, shared: bool) -> NDArray[Any] | None:
         base.check_call(_LIB.MXNDArraySyncCopyToCPU(array.handle, address, length))
         return values
     except base.MXNetError as error:
-        # An op fails when its result is first waited for, and only once. That is the user's error, and theirs to see.
+        # Asking for a shape that depends on values waits too. What that raises is the user's error, and theirs to see.
         setattr(error, _FROM_ENGINE, True)
         raise
 
@@ -40,6 +42,10 @@ def read(array: Array, shared: bool) -> NDArray[Any] | None:
 def size(array: Array) -> int:
     """A sparse array refuses `.size`."""
     return math.prod(array.shape)
+
+
+def is_float(array: Array) -> bool:
+    return bool(np.dtype(array.dtype).kind == "f")
 
 
 def is_from_engine(error: Exception) -> bool:
@@ -64,7 +70,7 @@ def is_fresh(array: Array) -> bool:
 
 
 def can_probe(array: Array) -> bool:
-    return bool(array.stype == "default" and np.dtype(array.dtype).kind == "f" and size(array))
+    return bool(array.stype == "default" and is_float(array) and size(array))
 
 
 def probe(array: Array) -> tuple[Array, Array]:
@@ -75,3 +81,9 @@ def probe(array: Array) -> tuple[Array, Array]:
         zero.attach_grad()
     result = nd.elemwise_add(value, zero)
     return (result if type(array) is nd.NDArray else result.as_np_ndarray()), zero
+
+
+def arrays_in(value: object) -> list[Array]:
+    if isinstance(value, list | tuple):
+        return [array for item in value for array in arrays_in(item)]
+    return [value] if isinstance(value, nd.NDArray) else []

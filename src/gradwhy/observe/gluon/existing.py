@@ -4,70 +4,54 @@ from typing import Any
 
 from mxnet import gluon, nd, symbol
 
-from gradwhy.evidence import Site
-from gradwhy.observe import lookup, names
-from gradwhy.observe.gluon import variables
-from gradwhy.observe.gluon.events import looks_drawn
+from gradwhy.observe.gluon import measure, variables
+from gradwhy.observe.gluon.models import contents, own_parameters, parameters_below
 from gradwhy.observe.gluon.observer import Observer
-from gradwhy.observe.gluon.survey import children, contents, own_parameters
-from gradwhy.observe.sites import Where
+from gradwhy.observe.source import lookup, names
+from gradwhy.observe.source.sites import CallStack
 
 
 def adopt(observer: Observer) -> None:
     found = names.instances_of(gluon.Block, gluon.Trainer, gluon.Parameter)
-    blocks = [item for item in found if isinstance(item, gluon.Block)]
-    inner = {id(child) for block in blocks for child in children(block).values()}
-    variable_names = names.find({id(item) for item in found if id(item) not in inner})
-
-    def line_of(name: str | None) -> Where:
-        return Where([], found=lookup.variable_site(name))
-
-    for block in sorted(blocks, key=lambda block: id(block) not in variable_names):
-        if id(block) not in inner:
-            _adopt_block(observer, block, line_of(variable_names.get(id(block))).found)
+    for block, line_of in observer.model_scan.adopt(gluon.Block, found):
+        _note_loaded(block)
+        for name, parameter in own_parameters(block).items():
+            _adopt_parameter(observer, parameter, line_of(name))
+        for name, item in contents(block):
+            if isinstance(item, nd.NDArray | symbol.Symbol):
+                observer.registry.placements[item.handle] = line_of(name), 0
+            if isinstance(item, nd.NDArray):
+                _adopt_bare(observer, item, line_of(name))
+    variable_names = names.find(set(map(id, found)))
     for item in found:
         if isinstance(item, gluon.Parameter):
-            _adopt_parameter(observer, item, line_of(variable_names.get(id(item))))
+            _adopt_parameter(observer, item, lookup.variable(variable_names.get(id(item))))
     for item in found:
         if isinstance(item, gluon.Trainer) and "_updaters" in vars(item):
-            observer.view_of(item, line_of(variable_names.get(id(item))))
+            observer.view_of(item, lookup.variable(variable_names.get(id(item))))
     for name, value in names.variables():
         if issubclass(type(value), nd.NDArray):
-            _adopt_bare(observer, value, line_of(name))
+            _adopt_bare(observer, value, lookup.variable(name))
     observer.registry.changed = True
 
 
-def _adopt_block(observer: Observer, block: gluon.Block, site: Site | None) -> None:
-    registry = observer.registry
-    if registry.modules.get(block) is not None:
-        return
-    registry.modules[block] = Where([], found=site)
-
-    def line_of(attribute: str) -> Site | None:
-        return lookup.attribute_site(type(block), attribute) or site
-
-    for name, parameter in own_parameters(block).items():
-        _adopt_parameter(observer, parameter, Where([], found=line_of(name)))
-    for name, item in [*children(block).items(), *contents(block)]:
-        if isinstance(item, gluon.Block):
-            _adopt_block(observer, item, line_of(name))
-        elif isinstance(item, nd.NDArray | symbol.Symbol):
-            where = Where([], found=line_of(name))
-            registry.placements[item.handle] = where, 0
-            if looks_drawn(where.found):
-                registry.drawn[item.handle] = where
-            if isinstance(item, nd.NDArray):
-                _adopt_bare(observer, item, where)
+def _note_loaded(block: gluon.Block) -> None:
+    """Loading leaves no mark on a Parameter. Any block may have been loaded, unless a bias in it is still all zero."""
+    below = [variables.of_parameter(item) for item in parameters_below(block) if variables.is_weight(item)]
+    unknown = [variable for variable in below if variable.loaded_by is None]
+    if not any(item.array is None or (item.array.ndim == 1 and measure.largest(item) == 0) for item in unknown):
+        for variable in unknown:
+            variable.loaded_by = id(block)
 
 
-def _adopt_parameter(observer: Observer, parameter: gluon.Parameter, where: Where) -> None:
+def _adopt_parameter(observer: Observer, parameter: gluon.Parameter, where: CallStack) -> None:
     is_new = observer.events.weight_of(variables.of_parameter(parameter)) is None
     weight = observer.events.parameter_changed(parameter, where)
     if weight is not None and weight.frozen_where is not None and is_new:
-        weight.frozen_where = Where([], found=lookup.filling_site("grad_req") or where.found)
+        weight.frozen_where = CallStack([], found=lookup.filling_site("grad_req") or where.found)
 
 
-def _adopt_bare(observer: Observer, array: Any, where: Where) -> None:
+def _adopt_bare(observer: Observer, array: Any, where: CallStack) -> None:
     known = variables.find(array)
     if (known is None or known.parameter is None) and array.grad is not None:
         variable = variables.of_bare(array)

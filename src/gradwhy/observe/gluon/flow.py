@@ -1,41 +1,39 @@
 """The gradient at each op of one backward: measured by a probe or the op hook, and else inferred from the values."""
 
-from gradwhy.observe.common import vocabulary
-from gradwhy.observe.common.dataflow import Op
-from gradwhy.observe.common.gradient_flow import Edge, GradientFlow
-from gradwhy.observe.common.lineage import Lineage
-from gradwhy.observe.gluon import arrays, ops, probes
+from collections import Counter
+
+from gradwhy.observe.gluon import arrays, measure, ops
 from gradwhy.observe.gluon.tracer import Detail, Tracer
+from gradwhy.observe.trace import vocabulary
+from gradwhy.observe.trace.dataflow import Op
+from gradwhy.observe.trace.gradient_flow import Edge, GradientFlow
+from gradwhy.observe.trace.lineage import Lineage
+from gradwhy.observe.walk import reachable
 
 _PASSING = vocabulary.LINEAR | vocabulary.SUMS | vocabulary.LAYERS
 
 
 def recorded_below(roots: list[Op], details: dict[Op, Detail]) -> list[Op]:
     """The ops that a backward from these goes through, in its order."""
-    found, waiting = set(roots), list(roots)
-    while waiting:
-        for _, parent in edges_of(waiting.pop(), details):
-            if parent not in found:
-                found.add(parent)
-                waiting.append(parent)
+    found = reachable(roots, lambda op: (parent for _, parent in edges_of(op, details)))
     return sorted(found, key=lambda op: -op.serial)
 
 
 def edges_of(op: Op, details: dict[Op, Detail]) -> list[tuple[int, Op]]:
     if op not in details or (op.gap is not None and op.gap.kind != "zero"):
         return []
-    return [
-        (slot, parent) for slot, parent in enumerate(details[op].inputs) if parent and (parent.graph or parent.joined)
-    ]
+    inputs = enumerate(details[op].inputs)
+    return [(slot, parent) for slot, parent in inputs if parent and (parent.graph or parent.joined)]
 
 
 class GluonFlow(GradientFlow):
     def __init__(self, roots: list[Op], lineage: Lineage, tracer: Tracer) -> None:
         self._order = order = recorded_below(roots, tracer.details)
         super().__init__(lineage, list(order))
-        self._details, self._heard = tracer.details, tracer.heard.backward
+        self._details, self._heard = tracer.details, tracer.heard_backward
         self._inferred: set[int] = set()
         self._guessed_edges: set[Edge] = set()
+        self._readers = Counter(parent for op in order for _, parent in edges_of(op, self._details))
         index = {op: number for number, op in enumerate(order)}
         probed = {op: size for op in order if (size := self._probe_reading(op)) is not None}
         for node, op in enumerate(order):
@@ -54,14 +52,29 @@ class GluonFlow(GradientFlow):
 
     def _probe_reading(self, op: Op) -> float | None:
         zero = self._details[op].zero if op in self._details else None
-        if zero is None or not arrays.is_fresh(zero):
-            return None
-        return probes.largest(zero.grad)
+        return measure.largest(zero.grad) if zero is not None and arrays.is_fresh(zero) else None
 
     def _own_gradient(self, op: Op) -> float:
         """A layer's weight tells how much arrives at it, better than what was passed down without a measurement."""
-        weights = (parent.weight for parent in op.parents if parent.weight and len(parent.weight.record.shape) > 1)
-        return next((weight.gradient or 0.0 for weight in weights), 0.0) if op.name in vocabulary.LAYERS else 0.0
+        adds_bias = op.name in vocabulary.SUMS and any(parent.weight for parent in op.parents)
+        return self._gradient_below(op) if adds_bias or op.name in vocabulary.LAYERS else 0.0
+
+    def _scale_gradient(self, op: Op) -> float | None:
+        """That of the weight by which it multiplies its input."""
+        if op.name not in vocabulary.LAYERS:
+            return None
+        edges = edges_of(op, self._details)
+        weights = (parent.weight for slot, parent in edges if parent.weight and slot != ops.BIAS_SLOT)
+        return next((weight.gradient or 0.0 for weight in weights), None)
+
+    def _gradient_below(self, op: Op) -> float:
+        """That of the nearest layer whose result goes nowhere else, so that all it got has come through this op."""
+        while (size := self._scale_gradient(op)) is None:
+            results = [parent for _, parent in edges_of(op, self._details) if parent.weight is None]
+            if len(results) != 1 or self._readers[results[0]] > 1:
+                return 0.0
+            op = results[0]
+        return size
 
     def _sent(self, edge: Edge, parent: Op, probed: dict[Op, float]) -> float:
         node, slot = edge
@@ -84,10 +97,8 @@ class GluonFlow(GradientFlow):
         if op.name in vocabulary.LAYERS or op.name == "mul":
             if any(other is not parent and self._is_zero(other, op) for other in op.parents):
                 return True
-        return op.name not in _PASSING and self._details[op].constant and not self._is_constant(parent)
-
-    def _is_constant(self, op: Op) -> bool:
-        return op in self._details and self._details[op].constant
+        was_constant = parent in self._details and self._details[parent].constant
+        return op.name not in _PASSING and self._details[op].constant and not was_constant
 
     def _sums(self, edge: Edge) -> bool:
         name = self.op_name(edge[0])
@@ -98,7 +109,4 @@ class GluonFlow(GradientFlow):
         op = self._order[edge[0]]
         if edge[0] not in self._inferred or op.name in vocabulary.FLAT or self._own_gradient(op):
             return False
-        return not any(self._is_dead(op, parent) for _, parent in edges_of(op, self._details) if _ == edge[1])
-
-    def op_name(self, node: int) -> str:
-        return self._order[node].name
+        return not any(self._is_dead(op, parent) for slot, parent in edges_of(op, self._details) if slot == edge[1])

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from mxnet import gluon, symbol
 
-from gradwhy.observe import sites
-from gradwhy.observe.common import vocabulary
-from gradwhy.observe.common.registry import Registry
-from gradwhy.observe.gluon import ops, probes
+from gradwhy.observe.gluon import measure, ops
 from gradwhy.observe.gluon.variables import Variable
-from gradwhy.observe.sites import Position, Where
+from gradwhy.observe.registry import Registry
+from gradwhy.observe.source import sites
+from gradwhy.observe.source.sites import CallStack, Position
+from gradwhy.observe.trace import vocabulary
 from gradwhy.observe.weak import WeakIdMap
 
 MAX_LOOSE_NODES = 100_000
 
 
-class Within(Where):
+class Within(CallStack):
     """The frames inside a block. The rest of the stack differs from call to call."""
 
 
@@ -27,23 +27,24 @@ class Node(NamedTuple):
     name: str
     op: str  # empty for an input
     inputs: list[int]
-    where: Where | None
+    where: CallStack | None
     stored: bool  # its line only loaded it, or is not known
+    exponent: float | None
 
-    def called_from(self, call: Where) -> Where:
-        return Where(self.where.stack + call.stack) if isinstance(self.where, Within) else self.where or call
+    def called_from(self, call: CallStack) -> CallStack:
+        return CallStack(self.where.stack + call.stack) if isinstance(self.where, Within) else self.where or call
 
 
 class Graph(NamedTuple):
     nodes: list[Node]
     heads: list[int]
     inputs: list[str]  # in the order in which the cached op takes them
-    dropped: dict[str, Where]  # inputs that only went into results that are not in the graph, and the last of those
+    dropped: dict[str, CallStack]  # inputs that only went into results that are not in the graph, and the last of those
 
 
 class _Made(NamedTuple):
     name: str
-    where: Where
+    where: CallStack
     inputs: list[str]
 
 
@@ -52,12 +53,12 @@ def _nodes(graph: symbol.Symbol) -> tuple[list[Any], list[int]]:
     return document["nodes"], [head[0] for head in document["heads"]]
 
 
-def where_of_op(name: str, registry: Registry) -> Where:
+def where_of_op(name: str, registry: Registry) -> CallStack:
     """An activation that a stock layer runs is changed where that layer was built."""
     for frame in sites.frames() if name not in vocabulary.LAYERS else ():
         if sites.kind_of(frame.f_code.co_filename) != sites.FRAMEWORK:
             break
-        if frame.f_code is probes.BLOCK_CALL:
+        if frame.f_code is measure.BLOCK_CALL:
             block = frame.f_locals["self"]
             built = None if isinstance(block, gluon.loss.Loss) else registry.modules.get(block)
             if built is not None and built.site() is not None and built.library is None:
@@ -71,7 +72,7 @@ class Graphs:
         self._registry = registry
         self._building: list[tuple[list[Position], list[_Made]]] = []  # with the line that calls the block
         self._built: WeakIdMap[list[_Made]] = WeakIdMap()  # by block
-        self._loose: dict[str, tuple[Where, bool]] = {}  # made outside `hybrid_forward`, or loaded
+        self._loose: dict[str, tuple[CallStack, bool]] = {}  # made outside `hybrid_forward`, or loaded
         self._graphs: WeakIdMap[tuple[Any, Graph]] = WeakIdMap()
         self.drawn: weakref.WeakValueDictionary[str, Variable] = weakref.WeakValueDictionary()
 
@@ -111,8 +112,8 @@ class Graphs:
 
     def _read(self, block: gluon.HybridBlock, source: symbol.Symbol) -> Graph:
         found, heads = _nodes(source)
-        lines: defaultdict[str, list[Where]] = defaultdict(list)  # a shared child repeats its names
-        present, sources, dropped = {node["name"] for node in found}, dict[str, set[str]](), dict[str, Where]()
+        lines: defaultdict[str, list[CallStack]] = defaultdict(list)  # a shared child repeats its names
+        present, sources, dropped = {node["name"] for node in found}, dict[str, set[str]](), dict[str, CallStack]()
         for made in self._built.get(block) or ():
             lines[made.name].append(made.where)
             if made.name not in present:
@@ -124,5 +125,6 @@ class Graphs:
             name = node["name"]
             where, stored = (lines[name].pop(0), False) if lines.get(name) else self._loose.get(name, (built, True))
             op = "" if node["op"] == "null" else ops.plain_name(node["op"], node.get("attrs", {}))
-            nodes.append(Node(name, op, [entry[0] for entry in node["inputs"]], where, stored))
+            exponent = ops.exponent_of(node["op"], node.get("attrs", {}))
+            nodes.append(Node(name, op, [entry[0] for entry in node["inputs"]], where, stored, exponent))
         return Graph(nodes, heads, source.list_inputs(), dropped)

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
-from gradwhy.observe.common import guard
 from gradwhy.observe.gluon.arrays import is_from_engine
+from gradwhy.observe.hooks import guard
 
 
 class _ThreadState(guard.ThreadState):

@@ -1,75 +1,78 @@
-"""Drives the clock from Gluon's backward and its Trainer."""
+"""Drives the loop from Gluon's backward and its Trainer."""
 
 import os
-import threading
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import mxnet
 from mxnet import gluon
 
 from gradwhy.evidence import Blocker
-from gradwhy.observe import sites
-from gradwhy.observe.common.blame import Blame
-from gradwhy.observe.common.clock import Clock, Pass
-from gradwhy.observe.common.dataflow import Op
-from gradwhy.observe.common.gradient_flow import FAINT
-from gradwhy.observe.common.lineage import Lineage
-from gradwhy.observe.common.registry import Weight
-from gradwhy.observe.gluon import arrays, monitor, probes, variables
-from gradwhy.observe.gluon.aliases import Aliases
-from gradwhy.observe.gluon.arrays import Array
-from gradwhy.observe.gluon.events import Events
+from gradwhy.observe.collector import Backward
+from gradwhy.observe.collectors.loss import LossCollector
+from gradwhy.observe.gluon import arrays, measure, monitor, variables
+from gradwhy.observe.gluon.arrays import Array, arrays_in
+from gradwhy.observe.gluon.collectors.aliases import Aliases
+from gradwhy.observe.gluon.collectors.clipping import GluonClipping
+from gradwhy.observe.gluon.collectors.events import Events
+from gradwhy.observe.gluon.collectors.losses import GluonCurves, LossBlocks
+from gradwhy.observe.gluon.collectors.nonfinite import GluonNonFinite
 from gradwhy.observe.gluon.flow import GluonFlow
 from gradwhy.observe.gluon.graphs import Graphs
 from gradwhy.observe.gluon.guard import Guard
-from gradwhy.observe.gluon.nonfinite import GluonNonFinite
-from gradwhy.observe.gluon.survey import GluonSurvey, parameters_below
-from gradwhy.observe.gluon.tracer import NOISE, Tracer, arrays_in
+from gradwhy.observe.gluon.models import GluonModelScan, parameters_below
+from gradwhy.observe.gluon.store_race import StoreRace
+from gradwhy.observe.gluon.tracer import NOISE, Tracer
 from gradwhy.observe.gluon.trainers import TrainerView
 from gradwhy.observe.gluon.variables import Variable
-from gradwhy.observe.recorder import Recorder
-from gradwhy.observe.sites import Where
+from gradwhy.observe.observer import BaseObserver
+from gradwhy.observe.recording.recorder import Recorder
+from gradwhy.observe.registry import Weight
+from gradwhy.observe.source import sites
+from gradwhy.observe.source.sites import CallStack
+from gradwhy.observe.trace.blame import Blame
+from gradwhy.observe.trace.dataflow import Op
+from gradwhy.observe.trace.gradient_flow import FAINT
+from gradwhy.observe.trace.lineage import Lineage
 from gradwhy.observe.weak import WeakIdMap
 
 NO_GRAPH = ("not in a computational graph", "no inputs in computation graph that require gradients")
 NO_GRADIENT = ("has not been updated by backward", "has not been initialized yet")
 
 
-@dataclass
-class Backward(Pass):
-    sources: list[Op] = field(default_factory=list)
-    keeps_graph: bool = False
-    lowered: list[Variable] = field(default_factory=list)  # whose fresh flags we took down, to see them rise again
-    thread: int = field(default_factory=threading.get_ident)
-
-
-class Observer(Clock):
+class Observer(BaseObserver):
     OPTIMIZER = "trainer"
+    RATES_COME_LATE = True
+    MAY_POSTPONE = True
 
     guard: Guard
-    aliases: Aliases
-    non_finite: GluonNonFinite
     mode: Tracer
-    backward: Backward | None
 
     def __init__(self, recorder: Recorder) -> None:
         sites.add_framework(os.path.dirname(mxnet.__file__))
-        super().__init__(recorder, "gluon", probes, rates_come_late=True)
+        super().__init__(recorder, "gluon", measure)
         evidence, registry = self.evidence, self.registry
         self.guard = Guard(self._halt)
-        self.events = events = Events(evidence, registry)
         self.graphs = Graphs(registry)
-        self.survey = GluonSurvey(evidence, registry, self.graphs, lambda: events.predicting)
-        self.aliases = Aliases(evidence, registry)
+        self.model_scan = GluonModelScan(evidence, registry, self.graphs)
         self.lineage = Lineage(evidence, registry)
         self.blame = Blame(evidence, self.lineage)
-        self.non_finite = GluonNonFinite(evidence)
-        self.mode = self.tracer = Tracer(self)
+
+        self.events = Events(registry)
+        self.aliases = Aliases(self)
+        loss = LossCollector(self, NO_GRAPH, lambda: None)
+        self.collectors += [self.aliases, GluonNonFinite(self), loss, GluonClipping(self)]
+
         self.views: WeakIdMap[TrainerView] = WeakIdMap()  # by Trainer
-        self.schedulers: WeakIdMap[Where] = WeakIdMap()
-        self.stepper: TrainerView | None = None
+        self.schedulers: WeakIdMap[CallStack] = WeakIdMap()
+        self.stepping_trainer: TrainerView | None = None
+        self.race = StoreRace(registry, self.views if self.MAY_POSTPONE else WeakIdMap())
+        self.mode = self.tracer = Tracer(self, self.events, self.aliases, self.graphs, self.race)
+        curves = GluonCurves(self, self.race)
+        self.collectors += [curves, LossBlocks(self, curves, self.race, self.tracer.source)]
+        self._lowered: list[Variable] = []  # whose fresh flags we took down, to see them rise again
+        self._postponed: list[Backward] = []  # that ran during the race
+        self._step_postponed = False
         self._severed: dict[Hashable, set[Weight]] = {}
 
     def _weights_below(self, model: gluon.Block) -> Iterable[Variable]:
@@ -78,11 +81,21 @@ class Observer(Clock):
     def _lift_trace(self) -> None:
         self.tracer.next_backward()
 
+    def place_mode(self) -> None:
+        """Its hooks ask for the allowance at every op."""
+
     def _abandon(self) -> None:
-        if self.backward is not None:
-            _raise_flags(self.backward)
-        self.stepper = None
+        self._raise_flags()
+        self.stepping_trainer, self._postponed, self._step_postponed = None, [], False
         super()._abandon()
+
+    def bring_up_to_date(self) -> None:
+        self.catch_up()
+        super().bring_up_to_date()
+
+    def _close(self) -> None:
+        self.catch_up()
+        super()._close()
 
     def _halt(self, error: Exception) -> None:
         super()._halt(error)
@@ -94,32 +107,46 @@ class Observer(Clock):
 
     # Backward
 
-    def before_backward(self, roots: list[Array], inputs: list[Array] | None, keeps_graph: bool) -> Backward | None:
-        if self.backward is not None:
-            if self.backward.thread != threading.get_ident():
-                raise RuntimeError("backward ran in two threads at once, which gradwhy cannot follow")
-            return None
-        weights = [self.events.weight_of(variables.find(array)) for array in inputs or []]
-        ticks = inputs is None or any(weight and weight.may_be_trained for weight in weights)
-        backward = Backward(roots, inputs, inputs is not None, ticks, sites.here(), keeps_graph=keeps_graph)
-        if ticks:
-            self._tick(backward)
-        self.backward = backward  # not before: reading a loss may raise the user's own error
-        for variable, _ in self.registry.weights.items() if inputs is None else ():
-            if variable.gradient is not None and arrays.is_fresh(variable.array):
-                backward.lowered.append(variable)
-                variable.array._fresh_grad = False
-        return backward
+    def _weight_of(self, array: Array) -> Weight | None:
+        return self.events.weight_of(variables.find(array))
 
-    def _tick(self, backward: Backward) -> None:
-        backward.traced = self._open_tick(backward)
-        backward.sources = [op for root in backward.roots if backward.traced and (op := self.tracer.source(root))]
-        self._count_tick(backward, backward.sources)
+    def _source_of(self, array: Array) -> Op | None:
+        return self.tracer.source(array)
+
+    def _postpones(self, backward: Backward) -> bool:
+        if not backward.returns and self.race.refresh(passes=1):
+            self._postponed.append(backward)
+            return True
+        if backward.counted:
+            self.catch_up()
+        return False
+
+    def _watch(self, backward: Backward) -> None:
+        for variable, _ in self.registry.weights.items() if not backward.returns else ():
+            if variable.gradient is not None and arrays.is_fresh(variable.array):
+                self._lowered.append(variable)
+                variable.array._fresh_grad = False
+
+    def _raise_flags(self) -> None:
+        while self._lowered:
+            self._lowered.pop().array._fresh_grad = True  # type: ignore[union-attr]
+
+    def catch_up(self, error: BaseException | None = None) -> None:
+        """Observe the postponed passes as one. Their weights, gradients and fresh flags are still as they left them."""
+        passes, view = self._postponed, self.stepping_trainer if self._step_postponed else None
+        self._postponed, self._step_postponed, self.race.trainers = [], False, []
+        self.tracer.read_late()
+        if passes:
+            roots = [root for backward in (passes[-1:] if error else passes) for root in backward.roots]
+            whole = Backward(roots, None, False, True, passes[-1].where, len(passes))
+            self._begin(whole)
+            self.after_backward(whole, None, error)
+        if view is not None:
+            self._begin_step(view)
+
+    def _prepare(self, backward: Backward) -> None:
         if backward.traced:
             self._note_severed(backward)
-        self.non_finite.before_backward(backward, self.pulse.looking)
-        self._note_loss(backward)
-        self.pulse.before_backward(backward.where, self.non_finite.ongoing)
 
     def _note_severed(self, backward: Backward) -> None:
         """MXNet fills the gradient behind `BlockGrad` or `argmax` with zeros. None has arrived there, for all that."""
@@ -137,25 +164,25 @@ class Observer(Clock):
                 weight.block(Blocker("cut", "deepcopy", weight.where.site()), time)  # it loses its place in autograd
 
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
+        if any(backward is postponed for postponed in self._postponed):
+            if error is not None:
+                self.catch_up(error)
+            return
+        super().after_backward(backward, result, error)
+        if backward.counted:
+            self.tracer.next_backward()
+
+    def _unwatch(self, backward: Backward, result: Any, error: BaseException | None) -> None:
         try:
             if not backward.returns:
                 self._note_reached(backward)
         finally:
-            _raise_flags(backward)
-            self.backward = None
+            self._raise_flags()
         if backward.returns and error is None:
-            self.pulse.read_time = self.evidence.time
+            self.tracker.read_time = self.evidence.time
             if self.tracing:
-                self.tracer.gradients_returned(
-                    backward.roots, backward.inputs or [], arrays_in(result), backward.keeps_graph
-                )
-        if backward.ticks:
-            if error is None:
-                self._count_gradients(backward, arrays_in(result))
-            elif any(words in str(error) for words in NO_GRAPH):
-                self._note_graphless(backward, None)
-            self._close_tick(backward, error is not None)
-            self.tracer.next_backward()
+                inputs = backward.inputs or []
+                self.tracer.gradients_returned(backward.roots, inputs, arrays_in(result), backward.keeps_graph)
 
     def _note_reached(self, backward: Backward) -> None:
         severed = self._severed.get(backward.where.path, set())
@@ -163,83 +190,86 @@ class Observer(Clock):
             if variable.gradient is not None and arrays.is_fresh(variable.array):
                 if (
                     weight in severed
-                    and self.pulse.looking
-                    and (probes.largest(variable.gradient) or 0) > _noise(weight, backward)
+                    and self.tracker.sampling
+                    and (measure.largest(variable.gradient) or 0) > _noise(weight, backward)
                 ):
                     severed.remove(weight)
                 if weight in severed:
                     variable.stale = False
-                    self.pulse.pass_over(weight)
+                    self.tracker.pass_over(weight)
                 else:
                     variable.stale, variable.gradient.version = False, variable.gradient.version + 1
 
-    def _count_gradients(self, backward: Backward, results: list[Array]) -> None:
-        pulse, flow = self.pulse, None
+    def _collect(self, backward: Backward, result: Any) -> None:
         if backward.returns:
-            found = zip(map(variables.find, backward.inputs or []), results, strict=False)
+            found = zip(map(variables.find, backward.inputs or []), arrays_in(result), strict=False)
             triples = [(v, weight, gradient) for v, gradient in found if (weight := self.events.weight_of(v))]
-            backward.reached = pulse.deliver(triples, direct=True)
+            backward.reached = self.tracker.deliver(triples, direct=True)
         else:
-            backward.reached = pulse.collect()
-        if backward.sources and (self.schedule.thorough or pulse.newly_zero()):
-            flow = GluonFlow(backward.sources, self.lineage, self.tracer)
-            flow.explain(self.evidence, {weight for _, weight in backward.reached})
-        if pulse.looking:
-            self._look_after_backward()
+            backward.reached = self.tracker.collect()
+        if backward.sources and self.follows_gradients:
+            backward.flow = GluonFlow(backward.sources, self.lineage, self.tracer)
+            backward.flow.explain(self.evidence, {weight for _, weight in backward.reached})
+        if self.tracker.sampling:
             self.tracer.probing = any(_needs_probes(weight) for _, weight in backward.reached)
-        pulse.surprised |= self.non_finite.after_backward(backward, flow, pulse.looking)
 
     # Steps
 
-    def view_of(self, trainer: gluon.Trainer, where: Where | None = None) -> TrainerView:
+    def view_of(self, trainer: gluon.Trainer, where: CallStack | None = None) -> TrainerView:
         view = self.views.get(trainer)
         if view is None:
-            self.refresh_survey()  # so that weights are listed in the order of the model, not by name
+            self.scan_models()  # so that weights are listed in the order of the model, not by name
             view = self.views[trainer] = TrainerView(trainer)
             if where is not None:
                 self.optimizers.adopt(view, where)
-            record, scheduler = self.optimizers.stepper(view).record, view.algorithm.lr_scheduler
-            record.scheduled = scheduler is not None
-            built = self.schedulers.get(scheduler)
-            record.rate_site = built.site() if built else None
+            state, scheduler = self.optimizers.state_of(view), view.algorithm.lr_scheduler
+            self.optimizers.note_rate_setter(state, self.schedulers.get(scheduler), scheduled=scheduler is not None)
         return view
 
     def rate_set(self, trainer: gluon.Trainer, *_: object, **__: object) -> None:
-        self.optimizers.stepper(self.view_of(trainer)).record.rate_site = sites.here().site()
+        self.optimizers.note_rate_setter(self.optimizers.state_of(self.view_of(trainer)), sites.here(), scheduled=False)
 
     def before_step(self, trainer: gluon.Trainer, *_: object, **__: object) -> TrainerView | None:
-        if self.stepper is not None:
+        if self.stepping_trainer is not None:
             return None
         view = self.view_of(trainer)
-        if self.pulse.looking:
+        if view in self.race.trainers:
+            self.stepping_trainer, self._step_postponed = view, True
+        else:
+            self.catch_up()
+            self._begin_step(view)
+        return view
+
+    def _begin_step(self, view: TrainerView) -> None:
+        if self.tracker.sampling:
             view.regroup()
             self._note_given(view)
         self.stepping.before_step(view, (), {})
-        self.stepper = view
-        return view
+        self.stepping_trainer = view
 
     def _note_given(self, view: TrainerView) -> None:
         """Gradients that the user's code has put in, as after `autograd.grad`."""
-        for variable, weight in self.optimizers.pairs(view, self.optimizers.stepper(view)):
+        for variable, weight in self.optimizers.pairs(view, self.optimizers.state_of(view)):
             if variable.stale and variable.gradient is not None and arrays.is_fresh(variable.array):
-                weight.external = bool(probes.largest(variable.gradient))
+                weight.external = bool(measure.largest(variable.gradient))
                 variable.stale = not weight.external
 
     def after_step(self, view: TrainerView, _: object, error: BaseException | None) -> None:
-        self.stepper = None
-        pairs = self.stepping.active[-1].pairs
+        self.catch_up()
+        self.stepping_trainer = None
+        pairs = self.active_steps[-1].pairs
         if error is None:
             view.note_rates()
             self.stepping.after_step(view)
             for variable, weight in pairs:
                 variable.stale = not weight.external
             return
-        self.stepping.active.pop()
+        self.active_steps.pop()
         if any(words in str(error) for words in NO_GRADIENT):
-            self.evidence.steps -= 1
-            self.survey.refresh()
+            self.count_update(-1)
+            self.model_scan.refresh()
             for _, weight in pairs:
-                weight.record.demanded = bool(weight.record.dry.count)
+                weight.record.demanded = bool(weight.record.no_gradient.count)
             self.recorder.write()
 
 
@@ -250,11 +280,6 @@ def _severs(blocker: Blocker) -> bool:
 def _noise(weight: Weight, backward: Backward) -> float:
     samples = sum(map(arrays.size, backward.roots))
     return NOISE * samples if any(blocker.op == "log_softmax" for blocker in weight.latest_blockers) else 0.0
-
-
-def _raise_flags(backward: Backward) -> None:
-    while backward.lowered:
-        backward.lowered.pop().array._fresh_grad = True  # type: ignore[union-attr]
 
 
 def _needs_probes(weight: Weight) -> bool:

@@ -4,12 +4,13 @@ import ctypes
 import functools
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from mxnet import base
 
-from gradwhy.observe.common import vocabulary
-from gradwhy.observe.common.dataflow import Gap
-from gradwhy.observe.common.vocabulary import names
+from gradwhy.observe.trace import vocabulary
+from gradwhy.observe.trace.dataflow import Gap
+from gradwhy.observe.trace.vocabulary import names
 
 SHAPE_ONLY = names("zeros_like ones_like full_like shape_array size_array uniform_like normal_like arange_like")
 FIRST_ONLY = names("reshape_like like slice_like")
@@ -74,7 +75,7 @@ def operator_at(handle: int) -> str:
 
 
 def plain_name(operator: str, attributes: Mapping[str, object]) -> str:
-    """In the words of `common.vocabulary`."""
+    """In the words of `trace.vocabulary`."""
     name = _AFFIXES.sub("", str(attributes.get("act_type") or operator).lower())
     name = _SYNONYMS.get(name, name)
     if name == "to" and "int" in str(attributes.get("dtype")):
@@ -84,6 +85,10 @@ def plain_name(operator: str, attributes: Mapping[str, object]) -> str:
     if name == "topk" and attributes.get("ret_typ") not in ("value", "both"):
         return "argsort"
     return name
+
+
+def exponent_of(operator: str, attributes: Mapping[str, Any]) -> float | None:
+    return float(attributes["scalar"]) if operator.endswith("_power_scalar") else None
 
 
 def gap_of(name: str) -> Gap | None:

@@ -4,39 +4,44 @@ import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from mxnet import autograd, context, gluon, nd
 
 from gradwhy.evidence import Blocker
-from gradwhy.observe import sites
-from gradwhy.observe.common import vocabulary
-from gradwhy.observe.common.dataflow import MEMORY, Gap, Op
-from gradwhy.observe.common.effects import Effects
-from gradwhy.observe.common.lineage import PLAIN
-from gradwhy.observe.common.registry import Weight
-from gradwhy.observe.gluon import arrays, monitor, ops, probes, variables
-from gradwhy.observe.gluon.arrays import Array
-from gradwhy.observe.gluon.graphs import where_of_op
+from gradwhy.observe.gluon import arrays, measure, monitor, ops, variables
+from gradwhy.observe.gluon.arrays import Array, arrays_in
+from gradwhy.observe.gluon.collectors.aliases import Aliases
+from gradwhy.observe.gluon.collectors.events import Events
+from gradwhy.observe.gluon.graphs import Graphs, where_of_op
+from gradwhy.observe.gluon.store_race import StoreRace
 from gradwhy.observe.gluon.variables import Variable
-from gradwhy.observe.sites import Where
+from gradwhy.observe.loop import Loop
+from gradwhy.observe.registry import Weight
+from gradwhy.observe.source import sites
+from gradwhy.observe.source.sites import CallStack
+from gradwhy.observe.trace import vocabulary
+from gradwhy.observe.trace.dataflow import MEMORY, Gap, Op
+from gradwhy.observe.trace.effects import Effects
+from gradwhy.observe.trace.lineage import PLAIN
 from gradwhy.observe.weak import WeakIdMap
 
-if TYPE_CHECKING:
-    from gradwhy.observe.gluon.observer import Observer
-
 NOISE = 1e-3  # MKL-DNN's logarithm of 1, and its gradient, are not quite 0
+MAX_UNREAD = 1000
 BACKWARD_OUTPUT = re.compile(r"(.+)_backward_(\d+|output)")
 _FIRST_OUTPUT = re.compile(r"(.+)_(output0?|0)")
+
+Arrays = Sequence[Array]
+Sources = list[Op | None]  # of an op's operands; None for one that no weight had a part in
 
 
 @dataclass
 class Detail:
     """What following a backward needs to know about a recorded op."""
 
-    inputs: list[Op | None]
+    inputs: Sources
     constant: bool = False  # all of its result is one value
     node: str = ""
     zero: Array | None = None  # the leaf of its probe
@@ -51,52 +56,37 @@ class Summary:
     largest: float = math.inf
 
 
-@dataclass
-class Heard:
-    """From inside cached ops. Nodes can share a name, as those of a block that is called twice do."""
-
-    forward: defaultdict[str, deque[Summary]] = field(default_factory=lambda: defaultdict(deque))
-    backward: dict[tuple[str, int], float] = field(default_factory=dict)
-
-
 def summary_of(array: Array) -> Summary:
-    values = probes.values_of(array)
+    values = measure.values_of(array)
     if values is None:
         return Summary(numel=arrays.size(array))
     low, high = float(values.min()), float(values.max())
-    return Summary(probes.total_of(values), values.size, values.size > 1 and low == high, values.ndim, max(-low, high))
-
-
-def _any_not_finite(found: Iterable[Array]) -> bool:
-    return any(not math.isfinite(summary_of(array).total or 0.0) for array in found)
-
-
-def arrays_in(value: object) -> list[Array]:
-    if isinstance(value, list | tuple):
-        return [array for item in value for array in arrays_in(item)]
-    return [value] if isinstance(value, nd.NDArray) else []
+    return Summary(measure.total_of(values), values.size, values.size > 1 and low == high, values.ndim, max(-low, high))
 
 
 class Tracer:
-    def __init__(self, observer: "Observer") -> None:
-        self._observer = observer
-        self._registry = observer.registry
-        self._lineage = observer.lineage
-        self._effects = Effects(observer.lineage, observer.pulse)
+    def __init__(self, loop: Loop, events: Events, aliases: Aliases, graphs: Graphs, race: StoreRace) -> None:
+        self._loop, self._registry, self._lineage = loop, loop.registry, loop.lineage
+        self._events, self._aliases, self._graphs, self._race = events, aliases, graphs, race
+        self._effects = Effects(loop.lineage, loop.tracker)
         self.allowance = self.traced = 0
         self.probing = False  # costs memory and time, so only while a gradient is zero, faint or not finite
         self._has_convolutions = False
-        self.made_at: WeakIdMap[Where] = WeakIdMap()  # arrays that no weight had a part in, and may become one
+        self.made_at: WeakIdMap[CallStack] = WeakIdMap()  # arrays that no weight had a part in, and may become one
         self.depth = 0  # of calls whose inner ops are no business of the trace's
         self._passed: WeakIdMap[bool] = WeakIdMap()
         self.details: dict[Op, Detail] = {}
-        self.heard = Heard()
+        # From inside cached ops. Nodes can share a name, as those of a block that is called twice do.
+        self._heard_forward: defaultdict[str, deque[Summary]] = defaultdict(deque)
+        self.heard_backward: dict[tuple[str, int], float] = {}
+        self._unread: deque[tuple[Op, Array, list[Array]]] = deque(maxlen=MAX_UNREAD)
         self.on_backward_output: Callable[[str, Array], None] = lambda name, array: None
 
     def next_backward(self) -> None:
-        oldest = self._observer.evidence.time - MEMORY if self.allowance else math.inf
+        oldest = self._loop.evidence.time - MEMORY if self.allowance else math.inf
         self.details = {op: detail for op, detail in self.details.items() if op.time > oldest}
-        self.heard = Heard()
+        self._heard_forward, self.heard_backward = defaultdict(deque), {}
+        self._unread.clear()
         if not self.allowance:
             monitor.leave(self.hear)
 
@@ -104,20 +94,44 @@ class Tracer:
         """The op that made an array, or None if no weight had a part in it."""
         lineage, variable = self._lineage, variables.find(array)
         if variable is not None and not (self._passed.get(array.handle)):
+            if autograd.is_recording():
+                variable.predicting = variable.predicting is not False and not autograd.is_training()
             return lineage.leaf(variable, self._registry.add(variable))
         if (weight := self._gradient_owner(array)) is not None:
             leaf = lineage.leaf(self._registry.weights.at(weight.key), weight)
-            return self._effects.gradient_read(leaf, weight, False, arrays.size(array), probes.largest(array))
+            return self._effects.gradient_read(leaf, weight, False, arrays.size(array), measure.largest(array))
         known = lineage.values.get(array.handle)
         if known is None:
-            total = summary_of(array).total if lineage.has_exits else None
+            total = self._summary(array).total if lineage.has_exits else None
             known = lineage.values[array.handle] = lineage.guess(total, arrays.size(array), arrays=True) or PLAIN
         return None if known is PLAIN else known
 
-    def _gradient_owner(self, array: Array) -> Weight | None:
-        return self._observer.events.weight_of(variables.find_by_gradient(array))
+    def _summary(self, array: Array) -> Summary:
+        if self._race.trainers:
+            return Summary(numel=arrays.size(array), dimensions=array.ndim)
+        return summary_of(array)
 
-    def _op(self, name: str, where: Where | None, sources: list[Op | None], summary: Summary) -> Op | None:
+    def _note_data(self, op: Op, output: Array | None, data: Iterable[Array]) -> None:
+        """`data` are its operands that no weight had a part in."""
+        if self._race.trainers and output is not None:
+            self._unread.append((op, output.detach(), list(data)))
+        elif not math.isfinite(op.total or 0.0):
+            op.bad_input = any(not math.isfinite(summary_of(array).total or 0.0) for array in data)
+
+    def read_late(self) -> None:
+        """The results that could not be waited for during the race."""
+        while self._unread:
+            op, output, data = self._unread.popleft()
+            summary = summary_of(output)
+            op.total = summary.total
+            if op in self.details:
+                self.details[op].constant = summary.constant
+            self._note_data(op, None, data)
+
+    def _gradient_owner(self, array: Array) -> Weight | None:
+        return self._events.weight_of(variables.find_by_gradient(array))
+
+    def _op(self, name: str, where: CallStack | None, sources: Sources, summary: Summary) -> Op | None:
         self.allowance -= 1
         self.traced += 1
         self._has_convolutions |= name.startswith(("conv", "pooling"))
@@ -129,7 +143,7 @@ class Tracer:
         op.numel, op.total, op.graph = summary.numel, summary.total, autograd.is_recording()
         op.weighted = len(parents) < len(sources)
         if not op.graph:
-            op.cut(self._observer.events.disabled_gap() if op.joined else Gap("disabled", ""))
+            op.cut(self._events.disabled_gap() if op.joined else Gap("disabled", ""))
         elif name == "log_softmax" and summary.largest < NOISE:  # over one element
             op.cut(Gap("zero", name))
         elif (gap := ops.gap_of(name)) is not None:
@@ -142,44 +156,44 @@ class Tracer:
 
     # Eager ops
 
-    def invoked(self, handle: int, inputs: Sequence[Array], attributes: dict[str, Any], out: Any, result: Any) -> Any:
+    def invoked(self, handle: int, inputs: Arrays, attributes: dict[str, Any], out: Any, result: Any) -> Any:
         """Returns what to pass on in the result's place."""
         name = ops.plain_name(ops.operator_at(handle), attributes)
         sources = [self.source(array) for array in inputs]
         if len(inputs) > 1 and name in vocabulary.COMPARISONS:
-            self._observer.aliases.compared(inputs[0], inputs[1])
+            self._aliases.compared(inputs[0], inputs[1])
         sources += self._from_number(name, attributes.get("scalar"))
         for output in arrays_in(result):
             if out is None or not self._write_to_weight("copy" if name == "clone" else name, output, sources):
                 op = self._output(name, output, inputs, sources, written=out is not None)
-                if op is not None and op.joined and self.probing and output is result and out is None:
-                    return self._probed(output, op)
+                if op is not None:
+                    op.exponent = ops.exponent_of(ops.operator_at(handle), attributes)
+                    if output is result and out is None:
+                        return self._probed(output, op)
         return result
 
-    def _output(
-        self, name: str, output: Array, inputs: Sequence[Array], sources: list[Op | None], written: bool = False
-    ) -> Op | None:
-        summary, owner = summary_of(output), self._gradient_owner(output)
+    def _output(self, name: str, output: Array, inputs: Arrays, sources: Sources, written: bool = False) -> Op | None:
+        summary, owner = self._summary(output), self._gradient_owner(output)
         past = self.source(output) if written and owner else None
-        name = "sample" if name == "log_prob" and summary.total is None else name  # the draw that comes with it
+        name = "sample" if name == "log_prob" and not arrays.is_float(output) else name  # the draw that comes with it
         where = where_of_op(name, self._registry)
         op = self._op(name, where, sources, summary)
         if op is None and not written:
             self.made_at[output.handle] = where
         if op is not None:
-            if not math.isfinite(op.total or 0.0):
-                unknown = (array for array, source in zip(inputs, sources, strict=False) if source is None)
-                op.bad_input = not written and _any_not_finite(unknown)
+            unknown = (array for array, source in zip(inputs, sources, strict=False) if source is None)
+            self._note_data(op, output, () if written else unknown)
             self._effects.note_update(op, past, mixes=False)
         elif owner is not None and summary.total == 0:
-            self._observer.pulse.clearing()
+            self._loop.tracker.clearing()
         self._note_drawn(name, output, inputs)
         self._lineage.values[output.handle] = op or PLAIN
         return op
 
     def _probed(self, output: Array, op: Op) -> Array:
         # Around convolutions MKL-DNN keeps arrays in layouts of its own. A probe would change those, and so the bits.
-        if (output.ndim > 2 and self._has_convolutions) or not arrays.can_probe(output):
+        unsafe = output.ndim > 2 and self._has_convolutions
+        if not (self.probing and op.joined) or unsafe or not arrays.can_probe(output):
             return output
         output, self.details[op].zero = arrays.probe(output)
         self._lineage.values[output.handle] = op
@@ -191,7 +205,7 @@ class Tracer:
         op.graph, op.numel, self.details[op], self._passed[array.handle] = True, leaf.numel, Detail([leaf]), True
         return op
 
-    def _from_number(self, name: str, value: object) -> list[Op | None]:
+    def _from_number(self, name: str, value: object) -> Sources:
         """A Python number that may have come out of an array."""
         lineage = self._lineage
         if name in vocabulary.ARITHMETIC and lineage.has_exits and isinstance(value, float | np.floating):
@@ -199,7 +213,7 @@ class Tracer:
                 return [op] if (op := lineage.guess(float(value), 1, arrays=False)) else []
         return []
 
-    def _note_drawn(self, name: str, output: Array, inputs: Sequence[Array]) -> None:
+    def _note_drawn(self, name: str, output: Array, inputs: Arrays) -> None:
         drawn = self._registry.drawn
         if name in vocabulary.RANDOM:
             if (where := sites.here()).library is None and where.within("__init__"):
@@ -224,7 +238,7 @@ class Tracer:
         sources = [self.source(array) for array in given]
         for output in arrays_in(result):
             op = self._output(name, output, given, sources)
-            if op is not None and op.joined and self.probing and output is result:
+            if op is not None and output is result:
                 return self._probed(output, op)
         return result
 
@@ -242,9 +256,8 @@ class Tracer:
 
     def left(self, array: Array, values: Any) -> None:
         if (source := self.source(array)) is not None and values.dtype.kind == "f":
-            self._lineage.exit(
-                "asscalar" if values.size == 1 else "asnumpy", source, values.size, probes.total_of(values)
-            )
+            name = "asscalar" if values.size == 1 else "asnumpy"
+            self._lineage.exit(name, source, values.size, measure.total_of(values))
 
     def filled(self, array: Array) -> None:
         """From numpy."""
@@ -264,73 +277,75 @@ class Tracer:
     def gradients_returned(self, outputs: list[Array], inputs: list[Array], results: list[Array], graph: bool) -> None:
         parents = [source for output in outputs if (source := self.source(output)) is not None]
         for array, result in zip(inputs, results, strict=False):
-            weight, summary = self._observer.events.weight_of(variables.find(array)), summary_of(result)
+            weight, summary = self._events.weight_of(variables.find(array)), summary_of(result)
             op = self._effects.gradient_returned(parents, weight, graph, summary.numel, summary.total)
             self._lineage.values[result.handle] = op
 
-    def _write_to_weight(self, name: str, target: Array, sources: list[Op | None]) -> bool:
-        weight = self._observer.events.weight_of(variables.find(target))
-        if weight is None or weight.record.standing == "random":
+    def _write_to_weight(self, name: str, target: Array, sources: Sources) -> bool:
+        weight = self._events.weight_of(variables.find(target))
+        if weight is None or weight.record.registration == "random":
             return False
         weight.updates += 1
         others = [source for source in sources if source is not None and source.weight is not weight]
         if any(source.gradient_of for source in others):
             self._effects.hand_update(weight, others, in_step=False)
             return True
-        if probes.largest(target) == 0:
+        if measure.largest(target) == 0:
             weight.record.zeroed_at = sites.here().site()
-        self._observer.aliases.written(weight, others)
+        self._aliases.written(weight, others)
         self._effects.other_write(name, weight, others, whole=True)
         return True
 
     # Cached ops
 
     def hear(self, name: str, array: Array) -> None:
-        self._observer.guard.run(self._hear, name, array)
+        self._loop.guard.run(self._hear, name, array)
 
     def _hear(self, name: str, array: Array) -> None:
         if (match := BACKWARD_OUTPUT.fullmatch(name)) is not None:
             self.on_backward_output(name, array)
-            key, size = (match[1], int(match[2]) if match[2].isdigit() else 0), probes.largest(array)
-            if size is not None and not self.heard.backward.get(key, -1.0) >= size:
-                self.heard.backward[key] = size
-        elif self._observer.backward is None and (match := _FIRST_OUTPUT.fullmatch(name)) is not None:
-            self.heard.forward[match[1]].append(summary_of(array))
+            key, size = (match[1], int(match[2]) if match[2].isdigit() else 0), measure.largest(array)
+            if size is not None and not self.heard_backward.get(key, -1.0) >= size:
+                self.heard_backward[key] = size
+        elif self._loop.backward is None and (match := _FIRST_OUTPUT.fullmatch(name)) is not None:
+            self._heard_forward[match[1]].append(summary_of(array))
 
     def before_cached(self, block: gluon.HybridBlock) -> nd.CachedOp:
         """Returns the cached op to call."""
-        self.heard.forward.clear()
-        if not autograd.is_recording():
+        self._heard_forward.clear()
+        if not autograd.is_recording() or self._race.refresh():
             return block._cached_op
         # A static twin doubles the memory, and lacks the state in which an RNN, or a GPU's Dropout, keeps its seed.
-        stateless = not any(node.op in ops.STATEFUL for node in self._observer.graphs.of(block).nodes)
+        stateless = not any(node.op in ops.STATEFUL for node in self._graphs.of(block).nodes)
         return monitor.listen(self.hear, block, static_too=self.probing and stateless and not context.num_gpus())
 
-    def after_cached(self, block: gluon.HybridBlock, inputs: Sequence[Array], result: object) -> None:
-        graphs, outputs = self._observer.graphs, arrays_in(result)
+    def after_cached(self, block: gluon.HybridBlock, inputs: Arrays, result: object) -> None:
+        graphs, outputs = self._graphs, arrays_in(result)
         graph, call = graphs.of(block), sites.here()
         given = dict(zip(graph.inputs, inputs, strict=True))
-        summaries = {head: summary_of(output) for head, output in zip(graph.heads, outputs, strict=True)}
-        made: list[Op | None] = []
+        results = dict(zip(graph.heads, outputs, strict=True))
+        summaries = {head: self._summary(output) for head, output in results.items()}
+        made: Sources = []
         for index, node in enumerate(graph.nodes):
             if (drawn := graphs.drawn.get(node.name)) is not None:
                 made.append(self._lineage.leaf(drawn, self._registry.add(drawn)))
             elif not node.op:
                 made.append(self.source(given[node.name]))
             else:
-                heard = self.heard.forward.get(node.name)
+                heard = self._heard_forward.get(node.name)
                 summary = heard.popleft() if heard else summaries.get(index) or Summary(numel=2)
                 op = self._op(node.op, node.called_from(call), [made[entry] for entry in node.inputs], summary)
-                if op is not None and not math.isfinite(op.total or 0.0):
+                if op is not None:
+                    op.exponent = node.exponent
                     data = (given.get(graph.nodes[entry].name) for entry in node.inputs if made[entry] is None)
-                    op.bad_input = _any_not_finite(array for array in data if array is not None)
-                if op is not None and op.graph:
-                    op.node, self.details[op].node = node.name if node.stored else "", node.name
+                    self._note_data(op, results.get(index), (array for array in data if array is not None))
+                    if op.graph:
+                        op.node, self.details[op].node = node.name if node.stored else "", node.name
                 made.append(op)
         for head, output in zip(graph.heads, outputs, strict=True):
             self._lineage.values[output.handle] = made[head] or PLAIN
         for parameter in block.collect_params().values() if graph.dropped and autograd.is_recording() else ():
-            weight = self._observer.events.weight_of(variables.of_parameter(parameter))
+            weight = self._events.weight_of(variables.of_parameter(parameter))
             if weight is not None and parameter.name in graph.dropped and not weight.record.reaches_loss:
                 blocker = Blocker("dropped", "", graph.dropped[parameter.name].site() or call.site(), exact=False)
-                weight.block(blocker, self._observer.evidence.time)
+                weight.block(blocker, self._loop.evidence.time)

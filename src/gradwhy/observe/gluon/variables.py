@@ -3,8 +3,10 @@
 An NDArray takes no weak reference, but its `handle` does and lives exactly as long. So the handle is the key.
 """
 
+import functools
 import re
 import weakref
+from collections.abc import Hashable
 from typing import Any
 
 from mxnet import gluon, nd
@@ -17,19 +19,14 @@ _STATISTIC = re.compile(r"(running|moving)_(mean|var)$")
 
 
 class Gradient:
-    __slots__ = ("_first_row", "array", "version")
-
     def __init__(self, array: Array) -> None:
         self.array = array
         self.version = 0
-        self._first_row: list[Gradient] | None = None
 
-    @property
+    @functools.cached_property
     def first_row(self) -> list["Gradient"]:
         """A view of it, if it is dense."""
-        if self._first_row is None:
-            self._first_row = [Gradient(self.array[:1])] if self.array.stype == "default" and self.array.ndim else []
-        return self._first_row
+        return [Gradient(self.array[:1])] if self.array.stype == "default" and self.array.ndim else []
 
 
 class Variable:
@@ -45,6 +42,8 @@ class Variable:
         self.replaces = True  # `grad_req` is "write"
         self.request_seen = False  # of a bare array
         self.stale = True  # its gradient's buffer holds what a step has used already
+        self.predicting: bool | None = None  # every recorded op that read it ran outside training mode
+        self.loaded_by: Hashable = None  # the call that filled it from a file
         self.parameter: weakref.ref[Any] | None = None
 
     @property

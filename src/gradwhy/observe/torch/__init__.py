@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from gradwhy.observe.common.framework import Framework
+from gradwhy.evidence.trials import Change
+from gradwhy.observe.framework import Framework
 from gradwhy.observe.torch import existing
-from gradwhy.observe.torch.hooks import gradients, steps, weights
+from gradwhy.observe.torch.hooks import functional, gradients, steps, weights
 from gradwhy.observe.torch.observer import Observer
 
 
@@ -14,6 +15,11 @@ def _new_explainer(keep: tuple[str, ...]) -> Any:
     return Explainer(keep)
 
 
-FRAMEWORK = Framework(
-    Observer, [gradients.install, steps.install, weights.install, Observer.hide_mode], existing.adopt, _new_explainer
-)
+def _begin_trial(observer: Observer, change: Change) -> None:
+    from gradwhy.observe.torch import trials
+
+    trials.begin(observer, change)
+
+
+_HOOKS = [*gradients.HOOKS, functional.install, steps.install, *weights.HOOKS, Observer.install]
+FRAMEWORK = Framework(Observer, _HOOKS, existing.adopt, _new_explainer, _begin_trial)

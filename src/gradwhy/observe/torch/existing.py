@@ -5,70 +5,64 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
-from gradwhy.evidence import Attempt, Site
-from gradwhy.observe import lookup, names
-from gradwhy.observe.sites import Where
+from gradwhy.evidence import Attempt
+from gradwhy.observe.models import LineOf
+from gradwhy.observe.registry import Registry
+from gradwhy.observe.source import bytecode, lookup, names
+from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import mode, private
-from gradwhy.observe.torch.events import parameters_below, resembles_freeze
+from gradwhy.observe.torch.collectors.events import resembles_freeze
+from gradwhy.observe.torch.collectors.schedules import SchedulesCollector
 from gradwhy.observe.torch.hooks.steps import FOREIGN_OPTIMIZERS
+from gradwhy.observe.torch.models import contents, parameters_below
+from gradwhy.observe.torch.nodes import is_leaf, node_of
 from gradwhy.observe.torch.observer import Observer
-from gradwhy.observe.torch.survey import contents
 
 
 def adopt(observer: Observer) -> None:
     registry = observer.registry
     foreign = [getattr(sys.modules.get(module), name, None) for module, name in FOREIGN_OPTIMIZERS.items()]
-    found = names.instances_of(nn.Module, torch.optim.Optimizer, *filter(None, foreign))
+    found = names.instances_of(nn.Module, torch.optim.Optimizer, LRScheduler, *filter(None, foreign))
     mode.hide_from_existing(observer.mode)
-    modules = [item for item in found if isinstance(item, nn.Module) and registry.modules.get(item) is None]
-    optimizers = [item for item in found if not isinstance(item, nn.Module) and "state" in vars(item)]
-    inner = {id(child) for module in modules for child in private.own_children(module).values()}
-    variables = names.find({id(item) for item in found if id(item) not in inner})
-
-    def line_of(item: object) -> Site | None:
-        return lookup.variable_site(variables.get(id(item)))
-
-    for module in sorted(modules, key=lambda module: id(module) not in variables):
-        if id(module) not in inner:
-            _adopt_module(observer, module, line_of(module))
-    for optimizer in optimizers:
-        observer.optimizers.adopt(optimizer, Where([], found=line_of(optimizer)))
+    modules = list(observer.model_scan.adopt(nn.Module, found))
+    for module, line_of in modules:
+        _adopt_tensors(registry, module, line_of)
+    for module, _ in reversed(modules):  # of two attempts, the one on the outer module is reported
+        if attempt := _attempt(module, "module"):
+            for tensor in parameters_below(module):
+                registry.add(tensor).note_attempt(attempt)
+    others = {id(item): item for item in found if not isinstance(item, nn.Module)}
+    variables = names.find(set(others))
+    for key, item in others.items():
+        if not isinstance(item, LRScheduler) and "state" in vars(item):
+            observer.optimizers.adopt(item, lookup.variable(variables.get(key)))
+    schedules = next(collector for collector in observer.collectors if isinstance(collector, SchedulesCollector))
+    for key, item in others.items():
+        if isinstance(item, LRScheduler):
+            schedules.adopt(item, lookup.variable(variables.get(key)))
     registry.changed = True
 
 
-def _adopt_module(observer: Observer, module: nn.Module, site: Site | None) -> None:
-    registry = observer.registry
-    if registry.modules.get(module) is not None:
-        return
-    registry.modules[module] = Where([], found=site)
-
-    def line_of(attribute: str) -> Site | None:
-        return lookup.attribute_site(type(module), attribute) or site
-
+def _adopt_tensors(registry: Registry, module: nn.Module, line_of: LineOf) -> None:
     for name, tensor in private.own_parameters(module).items():
-        if isinstance(tensor, Tensor) and tensor.is_leaf:
-            weight = registry.add(tensor, Where([], found=line_of(name)))
+        if isinstance(tensor, Tensor) and is_leaf(tensor):
+            weight = registry.add(tensor, line_of(name))
             if not tensor.requires_grad:
-                weight.frozen_where = Where([], found=lookup.filling_site("requires_grad") or site)
-            weight.record.attempt = _attempt(tensor, "parameter") or weight.record.attempt
-    for name, child in private.own_children(module).items():
-        if child is not None:
-            _adopt_module(observer, child, line_of(name))
+                site = lookup.filling_site("requires_grad")
+                weight.frozen_where = CallStack([], found=site) if site else registry.modules.get(module)
+            if attempt := _attempt(tensor, "parameter"):
+                weight.note_attempt(attempt)
     for name, item in contents(module):
-        if isinstance(item, nn.Module):
-            _adopt_module(observer, item, line_of(name))
-        elif isinstance(item, Tensor) and item.requires_grad and (item.is_leaf or "ToCopy" in str(item.grad_fn)):
-            registry.placements[item] = Where([], found=line_of(name)), 0
-    if (attempt := _attempt(module, "module")) is not None:
-        for tensor in parameters_below(module):
-            registry.add(tensor).record.attempt = attempt
+        if isinstance(item, Tensor) and item.requires_grad and (is_leaf(item) or "ToCopy" in str(node_of(item))):
+            registry.placements[item] = line_of(name), 0
 
 
 def _attempt(owner: object, target: Literal["module", "parameter"]) -> Attempt | None:
-    """A misspelt freeze leaves its attribute behind."""
+    """A misspelt freeze leaves its attribute behind. So do a class's own flag and a library's `_orig_requires_grad`."""
     for name, value in vars(owner).items():
-        if type(value) is bool and resembles_freeze(name) and (site := lookup.filling_site(name)):
-            if not site.text.startswith(f"self.{name}"):
-                return Attempt(name, value, target, site)
+        if type(value) is bool and resembles_freeze(name) and name[0] != "_" and len(name) <= len("requires_grad_"):
+            if not bytecode.sets_on_itself(type(owner), name):
+                return Attempt(name, value, target, lookup.filling_site(name))
     return None

@@ -5,64 +5,68 @@ from typing import Any
 
 from torch import Tensor
 
-from gradwhy.observe.common.gradient_flow import Edge, GradientFlow
-from gradwhy.observe.common.registry import Registry
-from gradwhy.observe.torch import ops, private, probes
+from gradwhy.observe.measure import SUM_BOUNDS
+from gradwhy.observe.torch import measure, nodes, ops, private
 from gradwhy.observe.torch.guard import Guard
-from gradwhy.observe.torch.lineage import TorchLineage, nodes_below
+from gradwhy.observe.torch.lineage import TorchLineage
+from gradwhy.observe.trace.gradient_flow import ROUNDING, Edge, GradientFlow
 
 MAX_NODES = 50_000
-_BIAS_INPUTS = {
-    "AddmmBackward0": 0,
-    "ConvolutionBackward0": 2,
-    "NativeLayerNormBackward0": 2,
-    "NativeBatchNormBackward0": 2,
-    "NativeGroupNormBackward0": 2,
-}
 
 
 class BackwardTrace(GradientFlow):
-    def __init__(self, roots: list[Tensor], lineage: TorchLineage, registry: Registry, guard: Guard) -> None:
-        nodes = nodes_below([root.grad_fn for root in roots])
-        nodes = nodes if len(nodes) <= MAX_NODES else []
-        index = {node: number for number, node in enumerate(nodes)}
-        super().__init__(lineage, [lineage.op_of_node(node) for node in nodes])
-        self.names: list[str] = [node.name().rpartition("::")[2] for node in nodes]
+    def __init__(self, roots: list[Tensor], lineage: TorchLineage, guard: Guard) -> None:
+        graph = nodes.model_graph(roots)
+        graph = graph if len(graph) <= MAX_NODES else []
+        index = {node: number for number, node in enumerate(graph)}
+        super().__init__(lineage, [lineage.op_of_node(node) for node in graph])
+        self.names: list[str] = [node.name().rpartition("::")[2] for node in graph]
+        self._cancelled: set[Edge] = set()
         self._handles = []
-        for number, node in enumerate(nodes):
-            if hasattr(node, "variable"):
-                self._leaves[number] = registry.weight_for(node.variable) or lineage.new_leaf(node.variable)
+        for number, node in enumerate(graph):
+            if (weight := lineage.weight_at(node)) is not None:
+                self._leaves[number] = weight
                 continue
-            for slot, (child, _) in enumerate(node.next_functions):
+            for slot, child in enumerate(nodes.model_children(node)):
                 if child is not None:
                     self._incoming[index[child]].append((number, slot))
             self._handles.append(node.register_hook(guard.hook(partial(self._ran, number))))
 
     def _ran(self, node: int, sent: tuple[Any, ...], arrived: tuple[Any, ...]) -> None:
         edges = self._incoming[node]
-        self._arrives[node] = self._sends.get(edges[0], 0.0) if len(edges) == 1 else _largest(arrived)
+        size = self._arrives[node] = self._sends.get(edges[0], 0.0) if len(edges) == 1 else _largest(arrived)
         for slot, gradient in enumerate(sent):
             if gradient is not None:
-                self._sends[node, slot] = _largest((gradient,))
+                left = self._sends[node, slot] = _largest((gradient,))
+                if left < SUM_BOUNDS[0] * size and _cancels(arrived[0], gradient, left + ROUNDING * size):
+                    self._cancelled.add((node, slot))
 
     def remove_hooks(self) -> None:
         for handle in self._handles:
             handle.remove()
 
     def _sums(self, edge: Edge) -> bool:
-        name = self.names[edge[0]]
-        return name.startswith(ops.SUMMING_NODES) or _BIAS_INPUTS.get(name) == edge[1] or edge[1] < 0
+        return edge in self._cancelled or self.names[edge[0]].startswith(ops.SUMMING_NODES) or edge[1] < 0
 
     def _is_opaque(self, edge: Edge) -> bool:
         return self.names[edge[0]] == private.COMPILED_NODE
 
     def op_name(self, node: int) -> str:
-        op = self.ops[node]
-        return op.name if op else self.names[node].partition("Backward")[0]
+        return super().op_name(node) or self.names[node].partition("Backward")[0]
+
+
+def _cancels(arrived: Tensor | None, sent: Tensor, limit: float) -> bool:
+    """Whether what arrives adds up to this little for a bias of this shape. A layer's node has many names."""
+    values = None if arrived is None or arrived.is_sparse or sent.dim() != 1 else measure.plain(arrived)
+    if values is None or values.dim() < 2:
+        return False
+    features = [dim for dim in {1, values.dim() - 1} if values.shape[dim] == len(sent)]  # channels first, or last
+    sums = (values.sum([other for other in range(values.dim()) if other != dim]) for dim in features)
+    return any(_largest((total,)) <= limit for total in sums)
 
 
 def _largest(gradients: tuple[Any, ...]) -> float:
     """A gradient that cannot be measured counts as present."""
-    sizes = [probes.largest(gradient) for gradient in gradients if gradient is not None]
+    sizes = [measure.largest(gradient) for gradient in gradients if gradient is not None]
     sizes = [1.0 if size is None else size for size in sizes]
     return next((size for size in sizes if size != size), max(sizes, default=0.0))  # type: ignore[return-value,type-var]

@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from gradwhy.observe import tracebacks
-from gradwhy.observe.common import guard
+from gradwhy.observe.hooks import guard, tracebacks
 from gradwhy.observe.torch import private
 
 R = TypeVar("R")
@@ -24,6 +23,11 @@ class Guard(guard.Guard):
                 return super()._unseen(action, args, kwargs)
             with private.without_dispatch_modes():
                 return super()._unseen(action, args, kwargs)
+
+    def around(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        wrapper = super().around(original, *args, **kwargs)
+        private.script_like(wrapper, original)
+        return wrapper
 
 
 def is_capturing() -> bool:

@@ -1,37 +1,22 @@
 """Ties the dataflow to torch's tensors, and to the nodes of its autograd graph."""
 
+import functools
+import operator
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from gradwhy.evidence import Evidence, Site
-from gradwhy.observe import sites
-from gradwhy.observe.common import vocabulary
-from gradwhy.observe.common.dataflow import Gap, Op
-from gradwhy.observe.common.lineage import PLAIN, Lineage
-from gradwhy.observe.common.registry import Registry
-from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import ops, private, probes
+from gradwhy.observe.registry import Registry, Weight
+from gradwhy.observe.source import sites
+from gradwhy.observe.source.sites import CallStack
+from gradwhy.observe.torch import measure, nodes, ops, private
+from gradwhy.observe.trace import vocabulary
+from gradwhy.observe.trace.dataflow import Gap, Op
+from gradwhy.observe.trace.lineage import PLAIN, Lineage
+from gradwhy.observe.walk import reachable
 from gradwhy.observe.weak import WeakIdMap
-
-
-def leaves_below(root: Any) -> list[Tensor]:
-    return [node.variable for node in nodes_below([root]) if hasattr(node, "variable")]
-
-
-def nodes_below(roots: list[Any], stop: Any = None) -> list[Any]:
-    """Autograd nodes, in an order that is the same for graphs of the same shape."""
-    found = dict.fromkeys(root for root in roots if root is not None)
-    waiting = list(found)
-    while waiting:
-        node = waiting.pop()
-        if stop is None or not stop(node):
-            for child, _ in node.next_functions:
-                if child is not None and child not in found:
-                    found[child] = None
-                    waiting.append(child)
-    return list(found)
 
 
 class TorchLineage(Lineage):
@@ -43,17 +28,17 @@ class TorchLineage(Lineage):
     def clear(self) -> None:
         super().clear()
         self._written.clear()
-        self._by_sequence: dict[int, Op] = {}
+        self._by_node: dict[int, Op] = {}
 
     def next_backward(self, joined: int) -> None:
         super().next_backward(joined)
         self._first_node = private.next_sequence_number()
-        if len(self._by_sequence) > 100_000:
+        if len(self._by_node) > 100_000:
             recent = self._evidence.time - 2
-            self._by_sequence = {number: op for number, op in self._by_sequence.items() if op.time >= recent}
+            self._by_node = {number: op for number, op in self._by_node.items() if op.time >= recent}
 
     def op_of_node(self, node: Any) -> Op | None:
-        return self._by_sequence.get(private.sequence_number(node))
+        return self._by_node.get(nodes.number(node))
 
     def site_of_node(self, node: Any) -> Site | None:
         op = self.op_of_node(node)
@@ -61,17 +46,24 @@ class TorchLineage(Lineage):
 
     def source(self, tensor: Tensor) -> Op | None:
         """The op that made a tensor, or None if no weight had a part in it."""
-        weight = self._registry.weight_for(tensor)
-        if weight is not None and probes.node_of(tensor) is None:
+        node, weight = nodes.node_of(tensor), self._registry.weights.get(tensor)
+        if weight is not None and node is None:
             return self.leaf(tensor, weight)
+        if (weight := self._registry.stand_ins.get(tensor)) is not None:
+            original = self._registry.weights.at(weight.key)
+            return self.leaf(tensor if original is None else original, weight)
+        if node is not None and (copied := nodes.past_copies(node, tensor.output_nr)) not in (node, None):
+            return self._leaf_at(copied)
         known = self.values.get(tensor)
-        if probes.node_of(tensor) is not None and (known is None or not known.graph):
-            known = self.values[tensor] = self._adopt(tensor, known)
+        if node is not None and (known is None or not known.graph):
+            known = self.values[tensor] = self._adopt(tensor, node, known)
         elif known is None:
-            known = self.values[tensor] = self.guess(probes.total(tensor), tensor.numel(), arrays=True) or PLAIN
-        if probes.is_trainable_leaf(tensor):
+            comparable = any(op.numel == tensor.numel() for op in self._exits)  # else a data set might be read whole
+            total = measure.total(tensor) if comparable else None
+            known = self.values[tensor] = self.guess(total, tensor.numel(), arrays=True) or PLAIN
+        if measure.is_trainable_leaf(tensor):
             return self.leaf(tensor, self.new_leaf(tensor))
-        if self._written and probes.address(tensor):
+        if self._written and measure.address(tensor):
             write = self._written.get(tensor.untyped_storage())
             if write is not None and write.serial > known.serial and not known.graph:
                 merged = self.new("setitem", write.where, [write] if known is PLAIN else [known, write])
@@ -79,28 +71,31 @@ class TorchLineage(Lineage):
                 known = self.values[tensor] = merged
         return None if known is PLAIN else known
 
-    def _adopt(self, tensor: Tensor, inner: Op | None) -> Op:
+    def weight_at(self, node: nodes.Node) -> Weight | None:
+        leaf = nodes.leaf_of(node)
+        return None if leaf is None else self._registry.weight_for(leaf) or self.new_leaf(leaf)
+
+    def _leaf_at(self, node: nodes.Node) -> Op | None:
+        weight = self.weight_at(node)
+        return None if weight is None else self.leaf(nodes.leaf_of(node), weight)
+
+    def _adopt(self, tensor: Tensor, root: nodes.Node, inner: Op | None) -> Op:
         """A graph that no traced op made: a custom Function's, compiled code's, or one from before the trace."""
-        parents = []
-        for node in nodes_below([tensor.grad_fn], stop=self.op_of_node):
-            if (known := self.op_of_node(node)) is not None:
-                parents.append(known)
-            elif hasattr(node, "variable"):
-                leaf = node.variable
-                parents.append(self.leaf(leaf, self._registry.weight_for(leaf) or self.new_leaf(leaf)))
+        below = reachable([root], lambda node: () if self.op_of_node(node) else nodes.model_children(node))
+        parents = [known for node in below if (known := self._leaf_at(node) or self.op_of_node(node))]
         function = inner is not None and inner.in_function
-        name = tensor.grad_fn.name().removesuffix("Backward") if tensor.grad_fn else ""
-        op = self.new(name, _function_call(inner) if function else sites.here(), parents)
+        name = root.name().removesuffix("Backward")
+        op = self.new(name, _function_call(inner.where) if inner and function else sites.here(), parents)
         if inner is not None and function and inner.reads & ~op.reads:
             # A reentrant checkpoint makes its graph later, in backward.
             op.parents += (inner,)
-            op.joined |= inner.reads & ~op.reads
+            op.joined |= _stopped_in_function(inner) & ~op.reads
             op.reads |= inner.reads
         op.blind |= not function
-        op.time -= private.sequence_number(tensor.grad_fn) < self._first_node  # from before the last backward
+        op.time -= private.sequence_number(root) < self._first_node  # from before the last backward
         op.graph, op.layered, op.raw = True, True, 0
-        op.numel, op.total = tensor.numel(), probes.total(tensor)
-        self._by_sequence.setdefault(private.sequence_number(tensor.grad_fn), op)
+        op.numel, op.total = tensor.numel(), measure.total(tensor)
+        self._by_node.setdefault(nodes.number(root), op)
         return op
 
     def outside_operands(self, name: str, args: tuple[Any, ...]) -> list[Op]:
@@ -120,7 +115,7 @@ class TorchLineage(Lineage):
 
     def rewrap(self, name: str, old: Tensor, new: Tensor) -> None:
         """`Variable(t)` and `nn.Parameter(t)` start a new graph, and are no ops."""
-        source = self.source(old) if probes.node_of(old) is not None or self.values.get(old) else None
+        source = self.source(old) if nodes.node_of(old) is not None or self.values.get(old) else None
         if source is not None:
             op = self.values[new] = self.new(name, sites.here(), [source])
             op.cut(Gap("cut", name))
@@ -133,19 +128,23 @@ class TorchLineage(Lineage):
         if op is None:
             return
         if op.graph:
-            for number in range(first_node, private.next_sequence_number()):
-                self._by_sequence.setdefault(number, op)
+            for number in nodes.numbers_since(tensor, first_node):
+                self._by_node.setdefault(number, op)
         self.note_made(op)
-        if written and op.reads and not op.graph and probes.address(tensor):
+        if written and op.reads and not op.graph and measure.address(tensor):
             self._written[tensor.untyped_storage()] = op
 
 
-def _function_call(inner: Op | None) -> Where | None:
+def _stopped_in_function(last: Op) -> int:
+    """The weights that had a gradient to lose when a custom Function's `forward` read them."""
+    inside = reachable([last], lambda op: (parent for parent in op.parents if parent.in_function))
+    return functools.reduce(operator.or_, (op.blocked for op in inside))
+
+
+def _function_call(inner: CallStack | None) -> CallStack | None:
     """The `apply` that led to an op inside a custom Function's `forward`."""
-    if inner is None or inner.where is None:
-        return None
-    stack = inner.where.stack
-    return Where(stack[1:]) if len(stack) > 1 and stack[0][0].co_name == "forward" else inner.where
+    stack = inner.stack if inner else []
+    return CallStack(stack[1:]) if len(stack) > 1 and stack[0][0].co_name == "forward" else inner
 
 
 def _holds_tensors(value: Any) -> bool:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from gradwhy.evidence import Holder, Site
-from gradwhy.observe.torch import private, probes
+from gradwhy.observe.torch import measure, private
 
 MAX_HOLDERS = 8
 
 
 def holders(nodes: list[Any], site_of: Callable[[Any], Site | None]) -> list[Holder]:
     """A tensor that several ops saved counts for the first. Weights are there anyway, and do not count."""
-    seen = {probes.address(node.variable) for node in nodes if hasattr(node, "variable")} | {0}
+    seen = {measure.address(node.variable) for node in nodes if hasattr(node, "variable")} | {0}
     sizes: Counter[Site | None] = Counter()
     tensors: Counter[Site | None] = Counter()
     for node in sorted(nodes, key=private.sequence_number):
@@ -29,7 +29,3 @@ def holders(nodes: list[Any], site_of: Callable[[Any], Site | None]) -> list[Hol
     rest = [*found[MAX_HOLDERS:], *([Holder(None, sizes[None], tensors[None])] if sizes[None] else [])]
     other = Holder(None, sum(holder.size for holder in rest), sum(holder.tensors for holder in rest))
     return found[:MAX_HOLDERS] + ([other] if rest else [])
-
-
-def is_exhausted(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)

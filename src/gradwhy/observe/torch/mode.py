@@ -7,12 +7,17 @@ from types import FrameType, ModuleType
 from typing import Any, Protocol
 
 import torch
+from torch import nn
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
-from gradwhy.observe import names, sites, tracebacks
-from gradwhy.observe.torch import ops, private
+from gradwhy.observe.hooks import tracebacks
+from gradwhy.observe.hooks.patches import Patches
+from gradwhy.observe.source import names, sites
+from gradwhy.observe.torch import measure, ops, private
 from gradwhy.observe.torch.guard import Guard
+
+IDLE_OPS = 61  # between tries to lift a spent mode; a prime, so that they fall on different ops of a loop
 
 _has_torch_function = torch.overrides.has_torch_function
 _OPTIMIZER_FOLDER = torch.optim.__path__[0]
@@ -35,9 +40,12 @@ class TraceMode(TorchFunctionMode):
         self.allowance = 0
         self.traced = 0
         self.compiled_depth = 0
+        self.missed_transform = False
         self.on_error: Callable[[BaseException], None] = lambda error: None
         self.on_move: Callable[[], None] = lambda: None
         self.placed: set[int] = set()  # the threads on whose stack it is
+        self._idle_ops = 0
+        self._until_next_call = Patches()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -51,6 +59,11 @@ class TraceMode(TorchFunctionMode):
         call = None
         if self.allowance > 0 and not (spec and spec.ignored):
             call = guard.run(self._before, func, args, kwargs, caller)
+            self.missed_transform |= call is None and private.in_function_transform()
+        elif self.allowance <= 0:
+            self._idle_ops += 1
+            if self._idle_ops % IDLE_OPS == 0:
+                guard.run(self._leave_soon)
         was_busy = thread.busy
         try:
             thread.busy = True  # torch has taken the mode off the stack, and will put it back
@@ -86,6 +99,13 @@ class TraceMode(TorchFunctionMode):
         except Exception as error:
             self._on_failure(error)
 
+    def _leave_soon(self) -> None:
+        """Torch puts a mode back after each op, so a spent one cannot leave by itself. A layer's call lifts it."""
+        self._until_next_call.undo()
+        if measure.in_forward():
+            call = self._guard.around(getattr(nn.Module, private.CALL_FUNCTION), lambda *_, **__: self.on_move())
+            self._until_next_call.set(nn.Module, private.CALL_FUNCTION, call)
+
     def lift_around(self, context: Any) -> None:
         """A mode that is on during a compiled call is compiled into it, and changes the graphs and the bits."""
 
@@ -102,8 +122,7 @@ class TraceMode(TorchFunctionMode):
 
     def place(self, present: bool) -> None:
         """The stack is not ours. Others pop what they pushed from the top, so we go in at the bottom."""
-        if private.TRACE in private.LOST:
-            return
+        self._until_next_call.undo()
         (self.placed.add if present else self.placed.discard)(threading.get_ident())
         stack = private.mode_stack()
         if present != any(mode is self for mode in stack):
@@ -123,8 +142,6 @@ def hide(mode: TraceMode, guard: Guard, place: Callable[[], None]) -> None:
     def imported(module: ModuleType) -> None:
         guard.wrap(private.compile_context(module), "__init__", after=built)
 
-    if private.TRACE in private.LOST:
-        return
     mode.on_move = place
     guard.patches.set(torch.overrides, "has_torch_function", has_torch_function)
     guard.patches.after_import(private.COMPILER_MODULE, imported)
@@ -141,7 +158,7 @@ def _caller(frame: FrameType | None) -> FrameType | None:
     """An op written in Python reaches the mode through two frames that it would not have otherwise."""
     if frame is not None and frame.f_code.co_name == tracebacks.REDISPATCH:
         frame = frame.f_back and frame.f_back.f_back
-    while frame is not None and sites.kind_of(frame.f_code.co_filename) == sites.OURS:
+    while frame is not None and sites.is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
 
@@ -160,5 +177,5 @@ def has_torch_function(arguments: Any) -> bool:
         private.set_mode_stack(stack)
 
 
-private.script_as(has_torch_function, "aten::has_torch_function")
+private.script_like(has_torch_function, _has_torch_function)
 private.never_compile(has_torch_function, callees=True)

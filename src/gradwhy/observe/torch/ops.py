@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradwhy.observe.common.vocabulary import names
+from gradwhy.observe.trace.vocabulary import names
 
 # Reading these tells nothing about values.
 METADATA = names(
@@ -20,6 +20,11 @@ SHAPE_ONLY = names(
 )
 FIRST_ONLY = names("type_as view_as expand_as reshape_as to")
 UNINITIALISED = names("empty empty_like new_empty empty_strided new resize")
+
+COLLECTIVES = names(
+    """all_reduce all_gather all_gather_into_tensor all_gather_single all_to_all all_to_all_single reduce_scatter
+    reduce_scatter_tensor reduce_scatter_single send isend"""
+)
 
 EXITS = names("item tolist numpy array __float__ __int__ __index__ complex_number dlpack")
 CONSTRUCTORS = names("tensor as_tensor asarray new_tensor scalar_tensor full")
@@ -53,6 +58,7 @@ STEEP_NODES = names("SqrtBackward0 AcosBackward0 AsinBackward0 PowBackward0 Atan
 
 _SYNONYMS = {
     "subtract": "sub",
+    "rsub": "sub",
     "multiply": "mul",
     "truediv": "div",
     "true_divide": "div",
@@ -70,7 +76,7 @@ _OPERATORS = names("add sub mul div truediv floordiv pow matmul mod and or xor")
 class Spec:
     """An op's plain name, and whether it writes to its first argument."""
 
-    __slots__ = ("assigns", "each", "ignored", "name", "writes")
+    __slots__ = ("assigns", "each", "ignored", "name", "swapped", "writes")
 
     def __init__(self, function: Any) -> None:
         name: str = getattr(function, "__name__", "op")
@@ -78,6 +84,7 @@ class Spec:
         name = name.removeprefix("_foreach_")
         self.assigns = name == "__set__"
         self.writes = self.assigns
+        self.swapped = name in ("__rsub__", "rsub")
         if name in ("__get__", "__set__"):
             descriptor = function.__self__
             name = getattr(getattr(descriptor, "fget", descriptor), "__name__", "op")

@@ -1,7 +1,8 @@
-"""Every private name of torch that gradwhy relies on. `tests/test_private_names.py` pins each."""
+"""Every private name of torch that gradwhy relies on. `tests/observe/test_private_names.py` pins each."""
 
-import contextlib
 import functools
+import operator
+import weakref
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
@@ -10,54 +11,46 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 
+from gradwhy.errors import UnsupportedError
+from gradwhy.evidence.losses import Kind
+
 _C: Any = torch._C
 
 COMPILER_MODULE = "torch._dynamo.eval_frame"
+FLAT_MODULE = "torch.distributed.fsdp._flat_param"
+MODULE_CAST = "_apply"  # where `to`, `double` and their like end
+FLAT_VIEWS = "_use_unsharded_views"  # the method with which FSDP1 puts views of a flat parameter into the model
 COMPILED_NODE = "CompiledFunctionBackward"
+BROADCAST_NODE = "BroadcastBackward"
 STATE_DICT_FUNCTION = "_save_to_state_dict"
 CALL_FUNCTION = "_call_impl"
 
-OBSERVE = "observe at all"
-TRACE = "follow ops, and so name their lines"
-COMPILE = "observe a program that uses `torch.compile`"
-FUNCTIONAL = "follow `torch.func.grad`"
-BATCH = "batch its measurements on a device"
-EXPLAIN = "explain gradients"
+# Below `torch`. Without any one of them, nothing is observed.
+NEEDS = """_C.DisableTorchFunction _C._DisableTorchDispatch _C._are_functorch_transforms_active _C._get_tracing_state
+    _C._get_dispatch_mode _C._TorchDispatchModeKey _C._len_torch_dispatch_stack _C._len_torch_function_stack
+    _C._get_function_stack_at _C._pop_torch_function_stack _C._push_on_torch_function_stack _C._is_fwd_grad_enabled
+    _C._current_graph_task_id _C._autograd._get_sequence_nr _C._autograd._unsafe_set_version_counter
+    _C._autograd.SavedTensor.unpack_hook _C._dynamo.eval_frame.set_code_exec_strategy _C._dynamo.eval_frame._FrameAction
+    _C._dynamo.eval_frame._FrameExecStrategy _GLOBAL_DEVICE_CONTEXT _foreach_norm Tensor._version Tensor._is_view
+    Tensor._base jit._builtins._get_builtin_table _functorch.eager_transforms.grad_and_value_impl
+    utils.data._utils.worker.WorkerInfo _C._nn.cross_entropy_loss _C._nn.nll_loss_nd _C._nn.binary_cross_entropy
+    _C._nn.mse_loss _C._nn.l1_loss _C._nn.smooth_l1_loss _C._nn.huber_loss _VF.dropout
+    utils.data.dataloader._BaseDataLoaderIter utils.data._utils.fetch._MapDatasetFetcher"""
 
-# The names that each ability needs, below `torch`.
-NEEDS = {
-    OBSERVE: """_C.DisableTorchFunction _C._DisableTorchDispatch _C._are_functorch_transforms_active
-        _C._get_tracing_state _C._get_dispatch_mode _C._TorchDispatchModeKey _C._len_torch_dispatch_stack
-        _C._len_torch_function_stack Tensor._version""",
-    TRACE: """_C._get_function_stack_at _C._pop_torch_function_stack _C._push_on_torch_function_stack
-        _C._autograd._get_sequence_nr _C._is_fwd_grad_enabled _C._current_graph_task_id _GLOBAL_DEVICE_CONTEXT
-        Tensor._is_view jit._builtins._register_builtin""",
-    COMPILE: """_C._dynamo.eval_frame.set_code_exec_strategy _C._dynamo.eval_frame._FrameAction
-        _C._dynamo.eval_frame._FrameExecStrategy""",
-    FUNCTIONAL: "_functorch.eager_transforms.grad_and_value_impl",
-    BATCH: "_foreach_norm",
-    EXPLAIN: "_C._autograd._unsafe_set_version_counter _C._autograd.SavedTensor.unpack_hook Tensor._base",
-}
+for _name in NEEDS.split():
+    try:
+        operator.attrgetter(_name)(torch)
+    except AttributeError:
+        raise UnsupportedError(f"torch {torch.__version__} cannot be observed, as it has no `{_name}`") from None
 
-
-def _find(name: str) -> Any:
-    found: Any = torch
-    for attribute in name.split("."):
-        found = getattr(found, attribute, None)
-    return found
-
-
-LOST = {ability: name for ability, names in NEEDS.items() for name in names.split() if _find(name) is None}
-if TRACE in LOST:
-    LOST[EXPLAIN] = LOST[TRACE]
-
-
-def loss_of(ability: str) -> str:
-    return f"torch {torch.__version__} has no `{LOST[ability]}`, so gradwhy cannot {ability}"
-
-
-without_overrides = _find("_C.DisableTorchFunction")
-next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr") or int
+without_overrides = _C.DisableTorchFunction
+without_dispatch_modes = _C._DisableTorchDispatch
+LOADER_WORKER = torch.utils.data._utils.worker.WorkerInfo  # one is built in each worker of a `DataLoader`, as it starts
+# Where `torch.func.grad` and `grad_and_value` both end: (func, argnums, has_aux, args, kwargs).
+FUNCTIONAL_GRADIENT = torch._functorch.eager_transforms, "grad_and_value_impl"
+next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+in_function_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+is_view = Tensor._is_view
 
 
 def mode_stack() -> list[Any]:
@@ -92,17 +85,11 @@ def has_any_mode() -> bool:
 def norms(tensors: list[Tensor], order: float) -> list[Tensor]:
     """Of tensors of one dtype on one device, in one call. Squares would overflow in half precision."""
     wide = torch.promote_types(tensors[0].dtype, torch.float32)
-    if BATCH in LOST:
-        return [torch.linalg.vector_norm(tensor, order, dtype=wide) for tensor in tensors]
     return list(torch._foreach_norm(tensors, order, dtype=wide if order == 2 else None))
 
 
 def has_dispatch_mode() -> bool:
     return bool(_C._len_torch_dispatch_stack())
-
-
-def without_dispatch_modes() -> Any:
-    return _C._DisableTorchDispatch()
 
 
 def in_custom_function() -> bool:
@@ -111,7 +98,7 @@ def in_custom_function() -> bool:
 
 
 def in_autograd_engine() -> bool:
-    return TRACE not in LOST and bool(_C._current_graph_task_id() != -1)
+    return bool(_C._current_graph_task_id() != -1)
 
 
 def sequence_number(node: Any) -> int:
@@ -121,12 +108,17 @@ def sequence_number(node: Any) -> int:
 def saved_tensors(node: Any) -> dict[str, Any]:
     """What a node saved for backward. Those behind an unpack hook are left out: reading them reruns a checkpoint."""
     saved = {}
-    for attribute in dir(node) if EXPLAIN not in LOST else ():
+    for attribute in dir(node):
         if attribute.startswith("_saved_"):
             raw = getattr(node, "_raw" + attribute, None)
             if not isinstance(raw, tuple) and getattr(raw, "unpack_hook", None) is None:
                 saved[attribute.removeprefix("_saved_")] = getattr(node, attribute)
     return saved
+
+
+def exponent(node: Any) -> float:
+    """Of a power with a number. Unlike a saved tensor, it outlives backward."""
+    return float(node._saved_exponent.real)
 
 
 @functools.cache
@@ -163,16 +155,9 @@ def function_of(node: Any) -> type:
     return node._forward_cls  # type: ignore[no-any-return]
 
 
-def edge_of(tensor: Tensor) -> tuple[Any, int]:
-    if tensor.grad_fn is not None:
-        return tensor.grad_fn, tensor.output_nr
-    with torch.enable_grad():
-        return torch.autograd.graph.get_gradient_edge(tensor).node, 0
-
-
 def one_recomputation() -> Any:
     """Outside the engine, a checkpoint would otherwise run its forward again for every tensor that it saved."""
-    return getattr(torch.utils.checkpoint, "GraphExecGroup", contextlib.nullcontext)()
+    return torch.utils.checkpoint.GraphExecGroup()
 
 
 def has_forward_hooks(modules: list[nn.Module]) -> bool:
@@ -193,12 +178,14 @@ def version(tensor: Tensor) -> int:
     return (tensor if type(tensor) is Tensor else local_shard(tensor))._version
 
 
-def is_view(tensor: Tensor) -> bool:
-    return tensor._is_view()
-
-
 def local_shard(tensor: Tensor) -> Tensor:
     return getattr(tensor, "_local_tensor", tensor)
+
+
+def inner_tensors(tensor: Any) -> list[Tensor]:
+    """Of a wrapper subclass."""
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else []
+    return [part for name in names if isinstance(part := getattr(tensor, name), Tensor)]
 
 
 def sharded_original(frame: FrameType) -> Tensor | None:
@@ -206,20 +193,49 @@ def sharded_original(frame: FrameType) -> Tensor | None:
     return frame.f_locals["self"].sharded_param if frame.f_code.co_name == "init_unsharded_param" else None
 
 
+def flattened_attributes(flat: Any) -> list[tuple[nn.Module, str]]:
+    return [(info.module, info.param_name) for info in flat._param_infos]
+
+
+def flattened_shapes(flat: Any) -> list[torch.Size]:
+    return list(flat._shapes)
+
+
+def flattened_parameters(flat: Any) -> list[Tensor]:
+    """None are kept without `use_orig_params`."""
+    return list(flat._params or ())
+
+
+def own_shard(flat: Any) -> Tensor | None:
+    """None before the first forward pass."""
+    return getattr(flat, "_local_shard", None)
+
+
+def is_gathered(flat: Any) -> bool:
+    return bool(flat.shape != flat._local_shard.shape)
+
+
+def span_in_shard(flat: Any, index: int) -> slice:
+    info = flat._shard_param_infos[index]
+    return slice(info.offset_in_shard, info.offset_in_shard + info.numel_in_shard) if info.in_shard else slice(0, 0)
+
+
 def sparse_values(tensor: Tensor) -> Tensor:
     return tensor._values() if tensor.layout is torch.sparse_coo else tensor.values()
 
 
-def own_parameters(module: nn.Module) -> dict[str, Any]:
-    return dict(vars(module).get("_parameters", {}).items())
+def _own(registry: str, module: nn.Module) -> dict[str, Any]:
+    return dict(vars(module).get(registry, {}).items())
 
 
-def own_buffers(module: nn.Module) -> dict[str, Any]:
-    return dict(vars(module).get("_buffers", {}).items())
+own_parameters = functools.partial(_own, "_parameters")
+own_buffers = functools.partial(_own, "_buffers")
+own_children = functools.partial(_own, "_modules")
 
 
-def own_children(module: nn.Module) -> dict[str, Any]:
-    return dict(vars(module).get("_modules", {}).items())
+def filled_by_transformers(tensor: Tensor) -> bool:
+    """`from_pretrained` marks each weight that it has loaded. `tests/libraries/test_model_findings.py` pins it."""
+    return vars(tensor).get("_is_hf_initialized") is True
 
 
 def is_bookkeeping(attribute: str) -> bool:
@@ -229,8 +245,6 @@ def is_bookkeeping(attribute: str) -> bool:
 
 def never_compile(function: Any, *, callees: bool) -> None:
     """After a graph break, the compiler would otherwise take our frames for the user's."""
-    if COMPILE in LOST:
-        return
     frames = _C._dynamo.eval_frame
     skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip if callees else default))
@@ -251,16 +265,65 @@ def around_compiled_calls(context: Any, enter: Callable[[], Callable[[], None]])
     return lambda: hooks.remove(enter)
 
 
-def script_as(function: Callable[..., Any], operator: str) -> None:
-    """Let TorchScript compile a replacement of ours as the operator that it stands for."""
-    if TRACE not in LOST:
-        torch.jit._builtins._register_builtin(function, operator)
+def script_like(replacement: Callable[..., Any], original: Callable[..., Any]) -> None:
+    """TorchScript knows some functions as operators, by their ids. It must not try to compile ours in their place."""
+    table = torch.jit._builtins._get_builtin_table()
+    if id(original) in table:
+        table[id(replacement)] = table[id(original)]
+        weakref.finalize(replacement, table.pop, id(replacement), None)
 
 
-def functional_gradient() -> tuple[ModuleType, str]:
-    """Where `torch.func.grad` and `grad_and_value` both end: (func, argnums, has_aux, args, kwargs)."""
-    return torch._functorch.eager_transforms, "grad_and_value_impl"
+def in_autocast() -> bool:
+    """Whether any block is open, on whatever device. Its cache of casts lasts until the outermost one ends."""
+    torch.autocast_increment_nesting()
+    return bool(torch.autocast_decrement_nesting())
 
 
-def variable_metaclass() -> type:
-    return type(torch.autograd.Variable)
+def is_cast(node: Any) -> bool:
+    return bool(node.name() == "ToCopyBackward0")
+
+
+def loss_operators() -> list[tuple[Any, str, Kind, int]]:
+    """Where the functions of `nn.functional` end, and the place of their reduction. Their own warnings come before."""
+    return [
+        (_C._nn, "cross_entropy_loss", "cross-entropy", 3),
+        (_C._nn, "nll_loss_nd", "cross-entropy", 3),
+        (_C._nn, "binary_cross_entropy", "binary", 3),
+        (torch, "binary_cross_entropy_with_logits", "binary", 4),
+        (_C._nn, "mse_loss", "squared", 2),
+        (_C._nn, "l1_loss", "absolute", 2),
+        (_C._nn, "smooth_l1_loss", "huber", 2),
+        (_C._nn, "huber_loss", "huber", 2),
+    ]
+
+
+def mode_operators() -> list[tuple[Any, str]]:
+    """Where dropout, BatchNorm and the recurrent layers end, with their `training` flag as an argument."""
+    dropouts = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+    names = [*dropouts, *(f"{name}_" for name in dropouts), "lstm", "gru"]
+    fused = [(torch, "_transformer_encoder_layer_fwd"), (torch, "_native_multi_head_attention")]  # only in eval mode
+    return [(torch, "batch_norm"), *fused, *((torch._VF, name) for name in names)]
+
+
+def called_module(frame: FrameType) -> nn.Module | None:
+    """If this is the frame in which torch calls one."""
+    return frame.f_locals.get("self") if frame.f_code.co_qualname == f"Module.{CALL_FUNCTION}" else None
+
+
+def loader_iterator() -> type:
+    return torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def loader_parts(iterator: Any) -> tuple[Any, Any, int]:
+    """Its data set, the sampler of its rows, and its number of workers."""
+    sampler = iterator._index_sampler
+    return iterator._dataset, getattr(sampler, "sampler", sampler), iterator._num_workers
+
+
+def batches_yielded(iterator: Any) -> int:
+    return int(iterator._num_yielded)
+
+
+def row_fetcher() -> type:
+    """Its `fetch` makes one batch from a data set that is indexed."""
+    return torch.utils.data._utils.fetch._MapDatasetFetcher

@@ -3,65 +3,47 @@
 import math
 import os
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gradwhy.evidence import Attempt
-from gradwhy.observe import sites
-from gradwhy.observe.common import vocabulary
-from gradwhy.observe.common.dataflow import Gap, Op
-from gradwhy.observe.common.effects import Effects
-from gradwhy.observe.common.registry import Weight
-from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import ops, private, probes
-from gradwhy.observe.torch.aliases import Aliases
-from gradwhy.observe.torch.events import Events
+from gradwhy.observe.loop import Loop
+from gradwhy.observe.registry import Weight
+from gradwhy.observe.source import sites
+from gradwhy.observe.source.sites import CallStack
+from gradwhy.observe.torch import measure, nodes, ops, private
+from gradwhy.observe.torch.calls import Call, OpHooks, tensors_in
+from gradwhy.observe.torch.collectors.aliases import Aliases
+from gradwhy.observe.torch.collectors.events import Events
+from gradwhy.observe.torch.collectors.replicas import Replicas
 from gradwhy.observe.torch.lineage import TorchLineage
+from gradwhy.observe.trace import vocabulary
+from gradwhy.observe.trace.dataflow import Gap, Op
+from gradwhy.observe.trace.effects import Effects
+from gradwhy.observe.trace.lineage import PLAIN
 
-if TYPE_CHECKING:
-    from gradwhy.observe.torch.observer import Observer
-
-MAX_OPERANDS = 4096
 CONSTRUCTORS = ("__init__", "reset_parameters")
 _LAYERS_FOLDER = os.path.dirname(nn.modules.__file__)
 
 
-class Call(NamedTuple):
-    spec: ops.Spec
-    args: tuple[Any, ...]
-    tensors: list[Tensor]
-    sources: list[Op | None]
-    target: Tensor | None  # what it writes to
-    first_node: int
-    caller: FrameType | None
-
-
-def tensors_in(values: Any, depth: int = 3) -> list[Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif depth > 1 and isinstance(value, list | tuple) and len(value) <= MAX_OPERANDS:
-            found += tensors_in(value, depth - 1)
-    return found
-
-
 class Tracer:
-    def __init__(self, observer: "Observer") -> None:
-        self._registry = observer.registry
-        self._lineage: TorchLineage = observer.lineage
-        self._events: Events = observer.events
-        self._pulse = observer.pulse
-        self._aliases: Aliases = observer.aliases
-        self._stepping = observer.stepping
-        self._effects = Effects(observer.lineage, observer.pulse)
+    def __init__(self, loop: Loop, lineage: TorchLineage, events: Events, aliases: Aliases, replicas: Replicas) -> None:
+        self._loop = loop
+        self._registry = loop.registry
+        self._tracker = loop.tracker
+        self._lineage = lineage
+        self._events = events
+        self._aliases = aliases
+        self._replicas = replicas
+        self._effects = Effects(lineage, loop.tracker)
+        self.hooks = OpHooks()
 
     @property
     def in_step(self) -> bool:
-        return bool(self._stepping.active)
+        return bool(self._loop.active_steps)
 
     def before(
         self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
@@ -74,7 +56,14 @@ class Tracer:
 
     def after(self, calls: list[Call], result: Any) -> None:
         for index, call in enumerate(calls):
-            self._finish(call, result[index] if call.spec.each and result else result)
+            own = result[index] if call.spec.each and result else result
+            self._finish(call, own)
+            for hook in self.hooks.by_name.get(call.spec.name, ()):
+                hook(call, own, self._op_of(own if call.target is None else call.target))
+
+    def _op_of(self, result: Any) -> Op | None:
+        made = next(map(self._lineage.values.get, tensors_in((result,))), None)
+        return None if made is PLAIN else made
 
     def _prepare(
         self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
@@ -92,10 +81,12 @@ class Tracer:
         if len(tensors) > 1 and not self.in_step:
             self._aliases.meet(name, tensors[0], tensors[1], target is not None)
         target = target if isinstance(target, Tensor) else None
-        return Call(spec, args, tensors, sources, target, private.next_sequence_number(), caller)
+        return Call(spec, args, kwargs, tensors, sources, target, nodes.next_number(), caller)
 
     def _finish(self, call: Call, result: Any) -> None:
         name, tensors = call.spec.name, call.tensors
+        if name in ops.COLLECTIVES:
+            self._replicas.note_collective(call.sources)
         if name == "grad" and tensors:
             self._gradient(call, result)
         elif name == "requires_grad":
@@ -105,7 +96,7 @@ class Tracer:
                 weight.hooked_where = sites.here()
         elif name in ops.EXITS and tensors:
             if (source := call.sources[0]) is not None:
-                self._lineage.exit(name, source, tensors[0].numel(), probes.total(tensors[0]))
+                self._lineage.exit(name, source, tensors[0].numel(), measure.total(tensors[0]))
             if isinstance(result, np.ndarray):
                 self._aliases.derive(tensors[0], result)
         elif call.target is not None:
@@ -128,36 +119,47 @@ class Tracer:
             parents = parents[1:]
         parents += lineage.outside_operands(name, call.args)
         self._note_drawn(call, output)
-        unread = name in ops.UNINITIALISED or (not parents and private.is_view(output) and output.numel() > 1 << 20)
-        total = None if unread else probes.total(output)
+        data_set = not parents and private.is_view(output) and output.numel() > measure.SMALL
+        unread = name in ops.UNINITIALISED or data_set or measure.is_mapped(output)
+        total = None if unread else measure.total(output)
         op = None
-        if parents or (total is not None and not math.isfinite(total)):
+        is_void = total == 0 and name in vocabulary.COMPARISONS and _is_one_tensor(call.tensors)
+        if parents or is_void or (total is not None and not math.isfinite(total)):
             op = lineage.new(name, self._where(call), parents)
-            op.numel, op.total, op.graph = output.numel(), total, probes.node_of(output) is not None
-            op.weighted = any(s is None and t.numel() > 1 for t, s in zip(call.tensors, call.sources, strict=True))
+            op.numel, op.total, op.graph = output.numel(), total, nodes.node_of(output) is not None
+            op.shape = () if output.is_nested else output.shape
+            op.weighted = any(s is None and _is_data(t) for t, s in zip(call.tensors, call.sources, strict=True))
+            op.discrete = not (op.graph or output.is_floating_point())
+            op.detail = str(call.kwargs.get("mode", "")) if name == "grid_sample" else ""
+            if total == 0:
+                op.void = op if is_void else next((parent.void for parent in parents if parent.void), None)
             if total is not None and not math.isfinite(total) and not written:
                 unknown = [tensor for tensor, source in zip(call.tensors, call.sources, strict=True) if source is None]
-                op.bad_input = any(not math.isfinite(probes.total(tensor) or 0.0) for tensor in unknown)
+                op.bad_input = any(measure.is_mapped(t) or not math.isfinite(measure.total(t) or 0.0) for t in unknown)
+            op.negates = name == "sub" and len(parents) == 1 and (call.sources[0] is None) != call.spec.swapped
             op.rewrap = name in ops.CONSTRUCTORS
             op.in_function = private.in_custom_function()
             if not op.graph:
-                op.cut(self._gap(name, output))
+                op.cut(self._gap(call, output))
+                if name in vocabulary.LAYERS and (weight := next((p.weight for p in parents if p.weight), None)):
+                    self._loop.ran_without_graph(weight)
             elif name in vocabulary.FLAT:
                 op.cut(Gap("zero", name))
             self._effects.note_roles(op, call.sources)
             self._effects.note_update(op, past, bool(past) and any(other.numel() > 1 for other in call.tensors[1:]))
         lineage.record(output, op, call.first_node, written)
-        if not written and probes.is_trainable_leaf(output):
+        if not written and measure.is_trainable_leaf(output):
             lineage.new_leaf(output)
 
-    def _gap(self, name: str, output: Tensor) -> Gap:
+    def _gap(self, call: Call, output: Tensor) -> Gap:
+        name = "deepcopy" if call.caller and call.caller.f_code.co_name == "__deepcopy__" else call.spec.name
         if not torch.is_grad_enabled() and not (name in ops.CUTS and private.in_custom_function()):
             return self._events.disabled_gap()
         if name in ops.CUTS or (output.is_floating_point() and "." in name):  # an extension has a qualified name
             return Gap("cut", name)
         return Gap("discrete", str(output.dtype).removeprefix("torch.") if name in ("to", "type") else name)
 
-    def _where(self, call: Call) -> Where:
+    def _where(self, call: Call) -> CallStack:
         """An activation inside `nn.Sequential` is changed where it was built; no line of the user's calls it."""
         frame = call.caller
         if frame is not None and call.spec.name not in vocabulary.LAYERS and _in_torch_layer(frame):
@@ -174,13 +176,13 @@ class Tracer:
         drawn, name = self._registry.drawn, call.spec.name
         if name in vocabulary.RANDOM:
             where = sites.here()
-            if where.stack and where.library is None and where.within(*CONSTRUCTORS) and probes.address(output):
+            if where.stack and where.library is None and where.within(*CONSTRUCTORS) and measure.address(output):
                 drawn[output.untyped_storage()] = where
         elif (
             drawn
             and name in vocabulary.RESCALES
             and call.tensors
-            and all(map(probes.address, [output, call.tensors[0]]))
+            and all(map(measure.address, [output, call.tensors[0]]))
         ):
             if all(other.numel() == 1 for other in call.tensors[1:]):
                 if (origin := drawn.get(call.tensors[0].untyped_storage())) is not None:
@@ -192,9 +194,9 @@ class Tracer:
             return
         weight.gradient_read = True
         if call.spec.assigns:
-            self._pulse.gradient_assigned(weight, call.args[1])
+            self._tracker.gradient_assigned(weight, call.args[1])
         elif isinstance(result, Tensor) and (leaf := call.sources[0]) is not None:
-            measures = result.grad_fn is not None, result.numel(), probes.largest(result)
+            measures = nodes.node_of(result) is not None, result.numel(), measure.largest(result)
             self._lineage.values[result] = self._effects.gradient_read(leaf, weight, *measures)
 
     def _requires_grad(self, call: Call) -> None:
@@ -202,16 +204,16 @@ class Tracer:
         weight = self._registry.weights.get(tensor)
         if weight is not None:
             self._events.trainability_set(tensor, weight)
-        elif tensor.requires_grad and probes.node_of(tensor) is None:
+        elif tensor.requires_grad and nodes.node_of(tensor) is None:
             self._lineage.new_leaf(tensor)
         elif call.spec.assigns and (owner := self._aliases.owner(tensor)) is not None:
-            owner.record.attempt = Attempt("requires_grad", False, "alias", sites.here().site())
+            owner.note_attempt(Attempt("requires_grad", False, "alias", sites.here().site()))
 
     def _write_to_weight(self, call: Call, target: Tensor) -> bool:
         weight = self._registry.weights.get(target)
         if weight is None or not target.is_leaf:
             weight = self._aliases.written_through(target)
-        if weight is None or weight.record.standing == "random":
+        if weight is None or weight.record.registration == "random":
             return False
         weight.updates += 1
         sources = [source for source in call.sources[1:] if source is not None]
@@ -225,7 +227,7 @@ class Tracer:
 
     def _other_write(self, call: Call, target: Tensor, weight: Weight, sources: list[Op]) -> None:
         name, record = call.spec.name, weight.record
-        if name in ("zero", "constant", "fill", "copy", "data", "mul") and probes.largest(target) == 0:
+        if name in ("zero", "constant", "fill", "copy", "data", "mul") and measure.largest(target) == 0:
             record.zeroed_at = sites.here().site()
         if name == "data" and not record.reached and target.dtype in (torch.float16, torch.bfloat16):
             record.converted_at = sites.here().site()
@@ -237,8 +239,20 @@ class Tracer:
             if isinstance(result, Tensor):
                 if (weight := self._registry.weights.get(tensor)) is not None:
                     weight.gradient_read = True
-                measures = result.grad_fn is not None, result.numel(), probes.total(result)
+                measures = nodes.node_of(result) is not None, result.numel(), measure.total(result)
                 self._lineage.values[result] = self._effects.gradient_returned(parents, weight, *measures)
+
+
+def _is_data(tensor: Tensor) -> bool:
+    """More than one number, also if that has been expanded."""
+    return tensor.numel() > 1 and (tensor.is_nested or tensor.layout is not torch.strided or any(tensor.stride()))
+
+
+def _is_one_tensor(tensors: list[Tensor]) -> bool:
+    """Two operands without a graph that are views of the very same elements."""
+    values = [measure.plain(t) for t in tensors if t.layout is torch.strided and not t.requires_grad]
+    places = [(v.data_ptr(), v.shape, v.stride()) for v in values if v is not None and v.numel() > 1]
+    return len(tensors) == len(places) == 2 and places[0] == places[1]
 
 
 def _in_torch_layer(frame: FrameType) -> bool:

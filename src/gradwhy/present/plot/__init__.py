@@ -1,1 +1,1 @@
-"""Pictures of a history. They bypass pyplot, so the user's backend and open figures are left alone."""
+"""Plots of a history, drawn without pyplot so that the user's backend and open figures are left alone."""

@@ -1,17 +1,14 @@
 """What the pictures share."""
 
 import io
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from gradwhy import words
-
-if TYPE_CHECKING:
-    pass
+from gradwhy.text import words
 
 RED = "#d6174b"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -23,6 +20,12 @@ class Picture(Figure):
     def _repr_png_(self) -> bytes:
         """IPython learns to show figures only once pyplot has drawn one."""
         return png(self, 100)
+
+
+def blank(text: str) -> Figure:
+    figure = Picture(figsize=(6, 0.8))
+    figure.text(0.5, 0.5, text, ha="center", va="center")
+    return figure
 
 
 def png(figure: Figure, dpi: int) -> bytes:

@@ -1,17 +1,17 @@
 """One parameter over time."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from gradwhy.present.plot.drawing import LITERAL, RED, Array, Picture, short, step_axis
-
-if TYPE_CHECKING:
-    from gradwhy.history import Track
+from gradwhy.findings import ParameterStatus
+from gradwhy.present.chart import Chart
+from gradwhy.present.plot import loss
+from gradwhy.present.plot.drawing import LITERAL, RED, Array, short, step_axis
 
 MAX_STEPS = 200  # copies read for one picture
 MAX_READ = 200_000_000  # elements read for one picture
@@ -20,35 +20,38 @@ MAX_LINES = 20
 _HUGE = 1e150  # matplotlib's axis arithmetic overflows near the largest float
 _BLUE = "#2171b5"
 
+ValuesAt = Callable[[list[int]], Iterator[Array]]
 
-def draw(track: "Track") -> Figure:
+
+def draw(
+    parameter: ParameterStatus, figures: dict[str, Array], kept: list[int], values_at: ValuesAt, chart: Chart | None
+) -> Figure:
     """The values and their distribution if copies were kept, above the figures."""
-    figures = track.figures
     steps = figures.pop("step")
-    figure = Picture(figsize=(12, 5.6 if track.kept else 2.6), layout="constrained")
-    remark = "; update size and drift are estimated from a sample" if track.estimated else ""
-    title = f"{short(track.name, 70)}  {tuple(track.shape)}  {track.status}{remark}"
-    figure.suptitle(title, x=0.005, ha="left", fontsize=12, **LITERAL)
-    grid = figure.add_gridspec(2, 1, height_ratios=[1.8, 1]) if track.kept else figure.add_gridspec(1, 1)
-    if track.kept:
+    figure, area = loss.above(chart, 5.6 if kept else 2.6)
+    earlier = len(figure.axes)
+    remark = "; update size and drift are estimated from a sample" if parameter.estimated else ""
+    title = f"{short(parameter.name, 70)}  {tuple(parameter.shape)}  {parameter.status}{remark}"
+    area.suptitle(title, x=0.005, ha="left", fontsize=12, **LITERAL)
+    grid = area.add_gridspec(2, 1, height_ratios=[1.8, 1]) if kept else area.add_gridspec(1, 1)
+    if kept:
         top = grid[0].subgridspec(1, 2)
-        _values(track, figure.add_subplot(top[0]), figure.add_subplot(top[1]))
+        _values(math.prod(parameter.shape), kept, values_at, area.add_subplot(top[0]), area.add_subplot(top[1]))
     cells = grid[-1].subgridspec(1, len(figures))
     for index, (name, series) in enumerate(figures.items()):
-        _series(figure.add_subplot(cells[index]), name.replace("_", " "), steps, series)
-    for ax in figure.axes:
+        _series(area.add_subplot(cells[index]), name.replace("_", " "), steps, series)
+    for ax in figure.axes[earlier:]:
         step_axis(ax)
         ax.spines[["top", "right"]].set_visible(False)
     return figure
 
 
-def _values(track: "Track", lines: Axes, bands: Axes) -> None:
-    size = math.prod(track.shape)
-    steps = track.steps[_spread(len(track.steps), min(max(MAX_READ // max(size, 1), 8), MAX_STEPS))]
+def _values(size: int, kept: list[int], values_at: ValuesAt, lines: Axes, bands: Axes) -> None:
+    steps = np.array(kept)[_spread(len(kept), min(max(MAX_READ // max(size, 1), 8), MAX_STEPS))]
     chosen = _pick(size, MAX_LINES)
     elements, levels = np.full((len(steps), len(chosen)), np.nan), np.full((len(steps), 7), np.nan)
     broken, is_complex = np.zeros(len(steps), bool), False
-    for index, value in enumerate(track._values_at(steps.tolist())):
+    for index, value in enumerate(values_at(steps.tolist())):
         is_complex = np.iscomplexobj(value)
         flat = (np.abs(value) if is_complex else value).reshape(-1)
         present = chosen < flat.size  # a table may have grown

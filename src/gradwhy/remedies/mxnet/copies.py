@@ -11,18 +11,16 @@ from gradwhy.errors import InputError
 from gradwhy.remedies.mxnet.arrays import classic, styled_like
 
 _STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_var")
+MODEL = gluon.Block
 
 
-def is_model(value: object) -> bool:
-    return isinstance(value, gluon.Block)
-
-
-def parameters(block: Any) -> list[tuple[str, Any]]:
-    return [(name, parameter) for name, parameter, is_buffer in _named(block) if not is_buffer]
-
-
-def buffers(block: Any) -> list[tuple[str, Any]]:
-    return [(name, parameter) for name, parameter, is_buffer in _named(block) if is_buffer]
+def weights(block: Any, *, buffers: bool) -> list[tuple[str, Any]]:
+    found = list(_by_path(block, ""))
+    known = {id(parameter) for _, parameter, _ in found}
+    # One that was made by `self.params.get` and kept in a list trains, and has no attribute path.
+    others = [parameter for parameter in block.collect_params().values() if id(parameter) not in known]
+    found += [(parameter.name, parameter, _is_buffer(parameter)) for parameter in others]
+    return [(name, parameter) for name, parameter, is_buffer in found if is_buffer == buffers]
 
 
 def total(parts: list[Any]) -> Any:
@@ -98,14 +96,6 @@ class Copy:
         return bool(np.isfinite(self._cast.asnumpy()).all())
 
 
-def _named(block: Any) -> list[tuple[str, Any, bool]]:
-    found = list(_by_path(block, ""))
-    known = {id(parameter) for _, parameter, _ in found}
-    # One that was made by `self.params.get` and kept in a list trains, and has no attribute path.
-    others = [parameter for parameter in block.collect_params().values() if id(parameter) not in known]
-    return found + [(parameter.name, parameter, _is_buffer(parameter)) for parameter in others]
-
-
 def _by_path(block: Any, prefix: str) -> Iterator[tuple[str, Any, bool]]:
     if isinstance(block, gluon.SymbolBlock):  # whose paths are its names, cut short at an arbitrary letter
         states = set(block._cached_graph[1].list_auxiliary_states())
@@ -120,6 +110,5 @@ def _by_path(block: Any, prefix: str) -> Iterator[tuple[str, Any, bool]]:
 
 def _is_buffer(parameter: Any) -> bool:
     """What can never have a gradient. A frozen weight is still a parameter."""
-    return (
-        isinstance(parameter, gluon.Constant) or not parameter._differentiable or parameter.name.endswith(_STATISTICS)
-    )
+    constant = isinstance(parameter, gluon.Constant) or not parameter._differentiable
+    return constant or parameter.name.endswith(_STATISTICS)

@@ -7,7 +7,7 @@ import numpy as np
 from mxnet import MXNetError, nd, sym
 
 from gradwhy.errors import InputError
-from gradwhy.remedies.arguments import check_shape, kind_of, name_of, no_gradient, not_floating
+from gradwhy.remedies.arguments import call, no_gradient, not_floating
 from gradwhy.remedies.mxnet.arrays import classic, is_floating, styled_like
 
 Elementwise = Callable[[Any], Any]
@@ -43,15 +43,8 @@ def estimate(fn: Elementwise, x: Any, backward: Elementwise | None) -> Any:
 
 
 def _call(role: str, function: Elementwise, x: Any) -> Any:
-    result = function(x)
-    if isinstance(x, sym.Symbol):
-        if not isinstance(result, sym.Symbol):
-            raise InputError(f"ste: {role} ({name_of(function)}) must return a Symbol, not {kind_of(result)}")
-    elif isinstance(result, nd.NDArray):
-        check_shape(role, function, x.shape, result.shape)
-    else:
-        raise InputError(f"ste: {role} ({name_of(function)}) must return an NDArray, not {kind_of(result)}")
-    return classic(result)
+    kind, noun = (sym.Symbol, "a Symbol") if isinstance(x, sym.Symbol) else (nd.NDArray, "an NDArray")
+    return classic(call(role, function, x, kind, noun, shaped=kind is nd.NDArray))
 
 
 def _types(values: list[Any]) -> list[Any]:

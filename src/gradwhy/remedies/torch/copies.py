@@ -7,17 +7,11 @@ from torch import Tensor, nn
 
 from gradwhy.errors import InputError
 
-
-def is_model(value: object) -> bool:
-    return isinstance(value, nn.Module)
+MODEL = nn.Module
 
 
-def parameters(model: nn.Module) -> Iterable[tuple[str, Tensor]]:
-    return model.named_parameters(remove_duplicate=False)
-
-
-def buffers(model: nn.Module) -> Iterable[tuple[str, Tensor]]:
-    return model.named_buffers(remove_duplicate=False)
+def weights(model: nn.Module, *, buffers: bool) -> Iterable[tuple[str, Tensor]]:
+    return (model.named_buffers if buffers else model.named_parameters)(remove_duplicate=False)
 
 
 def total(parts: list[Tensor]) -> Tensor:
@@ -71,24 +65,19 @@ class Copy:
         return bool(_same(tensor.detach().to_dense(), self.like(tensor).to_dense()).all())
 
     def to_write(self, tensor: Tensor) -> Tensor | None:
-        return self.like(tensor) if _needs_writing(self, tensor) else None
+        if tensor.is_meta:
+            raise InputError(f"{self.names[0]} is on the meta device, so it cannot be restored")
+        strides = zip(tensor.shape, tensor.stride(), strict=True) if tensor.layout == torch.strided else ()
+        if not any(stride == 0 and size > 1 for size, stride in strides):
+            return self.like(tensor)
+        if self.equals(tensor):
+            return None
+        raise InputError(f"{self.names[0]} is an expanded view, whose elements share memory, so it cannot be restored")
 
     def write(self, tensor: Tensor, start: Tensor) -> None:
         # A tensor that was made in inference mode can be written only there.
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
             tensor.copy_(start)
-
-
-def _needs_writing(copy: Copy, tensor: Tensor) -> bool:
-    if tensor.is_meta:
-        raise InputError(f"{copy.names[0]} is on the meta device, so it cannot be restored")
-    if tensor.layout != torch.strided:
-        return True
-    if not any(stride == 0 and size > 1 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
-        return True
-    if copy.equals(tensor):
-        return False
-    raise InputError(f"{copy.names[0]} is an expanded view, whose elements share memory, so it cannot be restored")
 
 
 def _same(one: Tensor, other: Tensor) -> Tensor:

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwhy.errors import InputError
-from gradwhy.remedies.arguments import check_shape, kind_of, name_of, no_gradient, not_floating
+from gradwhy.remedies.arguments import call, no_gradient, not_floating
 
 Elementwise = Callable[[Tensor], Tensor]
 
@@ -46,27 +45,18 @@ def estimate(fn: Elementwise, x: Tensor, backward: Elementwise | None) -> Tensor
         raise not_floating(x)
 
     with torch.no_grad():
-        hard = _call("fn", fn, x.detach()).detach()
+        hard = call("fn", fn, x.detach(), Tensor, "a tensor").detach()
     if not _differentiable(hard):
         # Half precision holds every 8-bit integer, but not every wider one.
         hard = hard.to(x.dtype if hard.dtype.itemsize == 1 else torch.promote_types(x.dtype, torch.float32))
 
     soft = x
     if backward is not None:
-        soft = _call("backward", backward, x)
+        soft = call("backward", backward, x, Tensor, "a tensor")
         if not _differentiable(soft):
             raise no_gradient(backward, soft)
 
     result: Tensor = _join(soft.to(hard.device, hard.dtype), hard)
-    return result
-
-
-def _call(role: str, function: Elementwise, x: Tensor) -> Tensor:
-    shape = x.shape
-    result = function(x)
-    if not isinstance(result, Tensor):
-        raise InputError(f"ste: {role} ({name_of(function)}) must return a tensor, not {kind_of(result)}")
-    check_shape(role, function, shape, result.shape)
     return result
 
 

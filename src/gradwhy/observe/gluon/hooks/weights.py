@@ -7,29 +7,23 @@ from typing import Any
 
 from mxnet import gluon, nd
 
-from gradwhy.observe import sites, tracebacks
-from gradwhy.observe.gluon import events, variables
-from gradwhy.observe.gluon.hooks.wrapping import ARRAY_CLASSES, afterwards
+from gradwhy.observe.gluon import variables
+from gradwhy.observe.gluon.arrays import arrays_in
+from gradwhy.observe.gluon.collectors import events
+from gradwhy.observe.gluon.hooks.wrapping import ARRAY_CLASSES, afterwards, replace
+from gradwhy.observe.gluon.models import blocks_below, children, parameters_below
 from gradwhy.observe.gluon.observer import Observer
-from gradwhy.observe.gluon.survey import blocks_below, children, parameters_below
-from gradwhy.observe.gluon.tracer import arrays_in
-from gradwhy.observe.patches import argument
+from gradwhy.observe.hooks.patches import argument
+from gradwhy.observe.source import sites
 
-
-def install(observer: Observer) -> None:
-    _blocks(observer)
-    _parameters(observer)
-    _bare_arrays(observer)
+UNKNOWN_REQUEST = (
+    "several backward passes go into one update, and all but the last are lost unless `attach_grad` was given "
+    '"add"; call `watch()` before `attach_grad` to have that checked'
+)
 
 
 def _blocks(observer: Observer) -> None:
     registry = observer.registry
-
-    def built(_: None, block: gluon.Block, *__: object) -> None:
-        registry.add_module(block)
-
-    def assigned(_: None, block: gluon.Block, name: str, value: object) -> None:
-        observer.events.block_attribute_set(block, name, value)
 
     def adding(*args: Any, **kwargs: Any) -> None:
         child = argument(args, kwargs, 1, "block")
@@ -45,21 +39,20 @@ def _blocks(observer: Observer) -> None:
                 weight.record.reloads += 1
         observer.before_loading()
 
+    def adopt_copy(block: gluon.Block) -> None:
+        registry.add_module(block)
+        for parameter in parameters_below(block):
+            observer.events.parameter_changed(parameter)
+
     def copied(block: gluon.Block, state: dict[str, object]) -> None:
         vars(block).update(state)
-        observer.guard.run(_adopt_copy, observer, block)
+        observer.guard.run(adopt_copy, block)
 
-    afterwards(observer, gluon.Block, "__init__", built)
-    afterwards(observer, gluon.Block, "__setattr__", assigned)
+    afterwards(observer, gluon.Block, "__init__", lambda _, block, *__: registry.add_module(block))
+    afterwards(observer, gluon.Block, "__setattr__", lambda _, *args: observer.events.block_attribute_set(*args))
     observer.guard.wrap(gluon.Block, "register_child", adding)
     observer.guard.wrap(gluon.Block, "load_parameters", loading)
     observer.guard.patches.set(gluon.Block, "__setstate__", copied)
-
-
-def _adopt_copy(observer: Observer, block: gluon.Block) -> None:
-    observer.registry.add_module(block)
-    for parameter in parameters_below(block):
-        observer.events.parameter_changed(parameter)
 
 
 def _parameters(observer: Observer) -> None:
@@ -85,43 +78,31 @@ def _parameters(observer: Observer) -> None:
         if given and live is not None:
             aliases.compared(live, given[0], "loaded")
 
+    def loaded(_: None, parameter: gluon.Parameter, *__: object) -> None:
+        variables.of_parameter(parameter).loaded_by = sites.here().path
+
     def gradient_read(parameter: gluon.Parameter, *__: object) -> None:
         if (weight := log.weight_of(variables.of_parameter(parameter))) is not None:
-            observer.pulse.gradient_read(weight)
+            observer.tracker.gradient_read(weight)
 
-    data = gluon.Parameter.data
-
-    @functools.wraps(data)
-    def data_of(parameter: gluon.Parameter, ctx: object = None) -> Any:
-        try:
-            caller = _caller()
-            if sites.kind_of(caller.f_code.co_filename) == sites.USER:
-                if not aliases.is_spent((id(caller.f_code), caller.f_lasti)):
-                    guard.run(taken, parameter)
-            return data(parameter, ctx)
-        except BaseException as error:
-            tracebacks.drop_our_frames(error)
-            raise
-
-    def outside_steps() -> bool:
-        return observer.stepper is not None
+    def taking(data: Callable[..., Any], parameter: gluon.Parameter, ctx: object = None) -> Any:
+        caller: Any = sys._getframe(2)  # past the wrapper
+        while caller.f_code is sys._getframe().f_code:  # another watcher's
+            caller = caller.f_back.f_back
+        if guard.is_users_file(caller.f_code.co_filename) and not aliases.is_spent((id(caller.f_code), caller.f_lasti)):
+            guard.run(taken, parameter)
+        return data(parameter, ctx)
 
     afterwards(observer, gluon.Parameter, "__setattr__", assigned)
     afterwards(observer, gluon.ParameterDict, "__setattr__", assigned)
-    guard.patches.set(gluon.Parameter, "data", data_of)
+    replace(observer, gluon.Parameter, "data", taking)
     guard.wrap(gluon.Parameter, "_init_impl", log.initialised)
+    afterwards(observer, gluon.Parameter, "_load_init", loaded)
     guard.wrap(gluon.Parameter, "cast", log.cast)
     guard.wrap(gluon.Parameter, "set_data", setting)
     for name in ("grad", "list_grad"):
-        guard.wrap(gluon.Parameter, name, gradient_read, unless=outside_steps)
+        guard.wrap(gluon.Parameter, name, gradient_read, unless=lambda: observer.stepping_trainer)
     guard.wrap(nd, "save", lambda *args, **kwargs: aliases.saving(argument(args, kwargs, 1, "data")))
-
-
-def _caller() -> Any:
-    frame: Any = sys._getframe(2)
-    while frame.f_code is sys._getframe(1).f_code:  # another watcher's
-        frame = frame.f_back
-    return frame
 
 
 def _bare_arrays(observer: Observer) -> None:
@@ -144,16 +125,19 @@ def _bare_arrays(observer: Observer) -> None:
     def gradient_read(array: Any, gradient: Any) -> None:
         if gradient is not None and (variable := variables.find(array)) and (weight := registry.weights.get(variable)):
             variables.gradient_handed_out(gradient, variable)
-            observer.pulse.gradient_read(weight)
+            if weight.may_add and weight.overwritten:
+                observer.recorder.note(UNKNOWN_REQUEST)
+            observer.tracker.gradient_read(weight)
 
-    def watched(getter: Callable[[Any], Any]) -> property:
-        def grad(array: Any) -> Any:
-            gradient = getter(array)
-            guard.run(gradient_read, array, gradient)
-            return gradient
-
-        return property(grad, doc=getter.__doc__)
+    def read_gradient(getter: Callable[[Any], Any], array: Any) -> Any:
+        gradient = getter(array)
+        guard.run(gradient_read, array, gradient)
+        return gradient
 
     for kind in ARRAY_CLASSES:
         guard.wrap(kind, "attach_grad", attaching, attached)
-        guard.patches.set(kind, "grad", watched(vars(kind)["grad"].fget))
+        getter = vars(kind)["grad"].fget
+        guard.patches.set(kind, "grad", property(functools.partial(read_gradient, getter), doc=getter.__doc__))
+
+
+HOOKS = [_blocks, _parameters, _bare_arrays]

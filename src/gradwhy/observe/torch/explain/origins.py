@@ -5,50 +5,47 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from gradwhy.observe import sites
-from gradwhy.observe.common import vocabulary
-from gradwhy.observe.sites import Where
-from gradwhy.observe.torch import ops, private
+from gradwhy.observe.source import sites
+from gradwhy.observe.source.sites import CallStack
+from gradwhy.observe.torch import nodes, ops, private
+from gradwhy.observe.torch.calls import tensors_in
+from gradwhy.observe.trace import vocabulary
 
 
 class Origin(NamedTuple):
     name: str
-    where: Where
+    where: CallStack
     constant: float | None  # the operand of a sum that has no graph; None if there is none, or it is 0
     tensors: int
 
 
 class Origins:
     def __init__(self) -> None:
-        self._by_sequence: dict[int, Origin] = {}
+        self._by_node: dict[int, Origin] = {}
         self._next = private.next_sequence_number()
         self.under_dispatch_mode = False
 
-    def of(self, node: Any) -> Origin | None:
-        return self._by_sequence.get(private.sequence_number(node))
+    def of(self, node: nodes.Node) -> Origin | None:
+        return self._by_node.get(nodes.number(node))
 
     def clear(self) -> None:
-        self._by_sequence.clear()
+        self._by_node.clear()
 
-    def before(self, spec: ops.Spec, args: tuple[Any, ...], _: dict[str, Any], __: FrameType | None) -> Any:
+    def before(self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], _: FrameType | None) -> Any:
         self.under_dispatch_mode |= private.has_dispatch_mode()
-        first = private.next_sequence_number()
-        if 0 < first - self._next < 64:  # made by no op, as a custom Function's node is
-            self._note(range(self._next, first), Origin("", sites.here(), None, 0))
-        self._next = first
+        for node in map(nodes.node_of, tensors_in((*args, *kwargs.values()))):
+            if nodes.is_custom(node) and private.sequence_number(node) >= self._next:  # no op makes its node
+                self._by_node.setdefault(nodes.number(node), Origin("", sites.here(), None, 0))
         operands = args[:2] if spec.name in vocabulary.SUMS else ()
         constant = next((size for value in operands if (size := _constant_size(value))), None)
-        return spec.name, constant, sum(isinstance(value, Tensor) for value in operands)
+        tensors = sum(isinstance(value, Tensor) for value in operands)
+        return spec.name, constant, tensors, nodes.next_number(), args[:1] if spec.writes else ()
 
-    def after(self, call: Any, _: Any) -> None:
-        name, constant, tensors = call
-        last = private.next_sequence_number()
-        if last > self._next:
-            self._note(range(self._next, last), Origin(name, sites.here(), constant, tensors))
-        self._next = last
-
-    def _note(self, numbers: range, origin: Origin) -> None:
-        self._by_sequence.update(dict.fromkeys(numbers, origin))
+    def after(self, call: Any, result: Any) -> None:
+        name, constant, tensors, first, written = call
+        made = [number for output in tensors_in((result, *written)) for number in nodes.numbers_since(output, first)]
+        if made:
+            self._by_node.update(dict.fromkeys(made, Origin(name, sites.here(), constant, tensors)))
 
 
 def _constant_size(value: object) -> float:

@@ -9,20 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradwhy.observe.torch import private, probes
-from gradwhy.observe.torch.lineage import nodes_below
+from gradwhy.observe.torch import measure, private
+from gradwhy.observe.torch.nodes import is_custom, nodes_below
 
 Edge = tuple[Any, int]  # a node, and which of its forward op's outputs
 Seed = tuple[Edge, Tensor]
 
 
-def is_custom(node: Any) -> bool:
-    return isinstance(node, torch.autograd.function.BackwardCFunction)
-
-
 def replay(seeds: list[Seed], opaque: set[Any]) -> Iterator[tuple[Tensor, Tensor]]:
     """Each leaf with its gradient, as soon as that is complete, so that few are in memory at once."""
-    nodes = nodes_below([node for (node, _), _ in seeds], stop=opaque.__contains__)
+    nodes = nodes_below([node for (node, _), _ in seeds], stop=opaque)
     waiting = Counter(child for node in nodes if node not in opaque for child, _ in node.next_functions)
     inputs: dict[Any, dict[int, Tensor]] = {}
     for edge, gradient in seeds:
@@ -107,6 +103,6 @@ def values_kept(tensors: list[Tensor]) -> Iterator[None]:
         yield
     finally:
         for tensor, value, version in kept:
-            if probes.plain(tensor) is None or not torch.equal(tensor, value):
+            if measure.plain(tensor) is None or not torch.equal(tensor, value):
                 Tensor.detach(tensor).copy_(value)
             private.set_version(tensor, version)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gradwhy.evidence import Site
-from gradwhy.observe import lookup, names, sites
-from gradwhy.observe.common.tables import describe_reduction
-from gradwhy.observe.sites import Where
+from gradwhy.observe.explain.tables import Label, describe_reduction, source_order
+from gradwhy.observe.source import lookup, names, sites
+from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import private
 from gradwhy.observe.torch.explain import replay
 from gradwhy.observe.torch.explain.origins import Origin, Origins
@@ -24,8 +24,6 @@ _RESHAPES = ("NegBackward", "ViewBackward", "UnsafeViewBackward", "SqueezeBackwa
 _CASTS = ("ToCopyBackward", "CloneBackward", "AliasBackward", "ExpandBackward")
 MAX_GATHERED = 64  # more than that is a batch, not a list of terms
 
-Label = tuple[str, Site | None]
-
 
 class Term(NamedTuple):
     label: str
@@ -38,16 +36,15 @@ class _Branch(NamedTuple):
     edge: Edge | None
     gradient: Tensor | None
     label: Label | None
-    adder: Where
+    adder: CallStack
     reduction: str = ""
 
 
-def split(root: Tensor, gradient: Tensor, origins: Origins, where: Where) -> Iterator[Term]:
+def split(seed: Seed, origins: Origins, where: CallStack) -> Iterator[Term]:
     """In source order."""
-    reduction = (
-        describe_reduction("sum", root.numel(), " by the gradient passed to backward") if root.numel() > 1 else ""
-    )
-    waiting = [_Branch(private.edge_of(root), gradient, None, where, reduction)]
+    count = seed[1].numel()
+    summed = describe_reduction("sum", count, " by the gradient passed to backward") if count > 1 else ""
+    waiting = [_Branch(*seed, None, where, summed)]
     while waiting:
         branch = waiting.pop()
         if branch.edge is None or branch.gradient is None:
@@ -64,7 +61,7 @@ def split(root: Tensor, gradient: Tensor, origins: Origins, where: Where) -> Ite
             edge, arriving = next(seed for seed in _sent(node, edge, arriving) if seed[0][0] is not None)
         gathers = chain[-1].name().startswith(_GATHERS)
         inherited = "" if gathers and _terms_are_scalars(chain[-1]) else reduction
-        waiting += reversed(list(_operands(chain[-1], _sent(chain[-1], edge, arriving), origins, inherited)))
+        waiting += reversed(_operands(chain[-1], _sent(chain[-1], edge, arriving), origins, inherited))
 
 
 def _sent(node: Any, edge: Edge, gradient: Tensor) -> list[tuple[Edge, Any]]:
@@ -103,22 +100,17 @@ def _adds_terms(node: Any, origins: Origins) -> bool:
         return False
     if len(_children(node)) == 2:
         return True
-    operands = _operand_sources(origin) if origin else None
-    is_offset = operands is not None and any(isinstance(operand, ast.Constant) for operand in operands)
+    is_offset = any(isinstance(side, ast.Constant) for side, _ in _sides(origin))
     return _size((node, 0)) == 1 and not is_offset  # a term with no graph, or the start of a running sum
 
 
-def _operands(node: Any, sent: list[tuple[Edge, Any]], origins: Origins, reduction: str) -> Iterator[_Branch]:
+def _operands(node: Any, sent: list[tuple[Edge, Any]], origins: Origins, reduction: str) -> list[_Branch]:
     origin = origins.of(node)
-    adder = origin.where if origin else Where([])
-    sources = _operand_sources(origin) if origin and node.name().startswith(_SUMS) else None
-    labels: list[Label | None] = [None] * max(len(sent), 2)
-    if sources and origin:
-        file, function = adder.stack[0][0].co_filename, adder.stack[0][0].co_qualname
-        places = [lookup.node_site(file, source, function) for source in sources]
-        labels = [(place.text, place) for place in places]
-        if origin.tensors < 2:  # `number + tensor` runs as `tensor + number`, so the order says nothing
-            labels = labels[::-1] if _number_is_first(origin, places, node, origins) else labels
+    adder = origin.where if origin else CallStack([])
+    places = [site for _, site in _sides(origin)] if node.name().startswith(_SUMS) else []
+    labels: list[Label | None] = [(place.text, place) for place in places] or [None] * max(len(sent), 2)
+    if places and origin and origin.tensors < 2 and _number_is_first(origin, places, node, origins):
+        labels.reverse()  # `number + tensor` runs as `tensor + number`, so the order says nothing
     if node.name().startswith(_SUMS) and len(sent) == 1:
         sent.append(((None, 0), None))
     branches = [
@@ -126,13 +118,7 @@ def _operands(node: Any, sent: list[tuple[Edge, Any]], origins: Origins, reducti
         for (edge, gradient), label in zip(sent, labels, strict=False)
         if edge[0] is not None or (origin and (origin.constant or node.name().startswith(_GATHERS)))
     ]
-    if all(branch.label and branch.label[1] for branch in branches):
-        branches.sort(key=lambda branch: _position(branch.label))
-    yield from branches
-
-
-def _position(label: Label | None) -> tuple[int, int]:
-    return (label[1].line, label[1].column) if label and label[1] else (0, 0)
+    return sorted(branches, key=lambda branch: source_order(branch.label[1] if branch.label else None))
 
 
 def _number_is_first(origin: Origin, places: list[Site], node: Any, origins: Origins) -> bool:
@@ -143,15 +129,11 @@ def _number_is_first(origin: Origin, places: list[Site], node: Any, origins: Ori
     return own == places[1].text or (own != places[0].text and any(w in places[0].text for w in (".item()", "float(")))
 
 
-def _operand_sources(origin: Origin) -> list[ast.expr] | None:
-    where = origin.where
-    node = lookup.expression_at(where.stack[0]) if where.stack and where.library is None else None
-    if isinstance(node, ast.BinOp):
-        return [node.left, node.right]
-    return [node.target, node.value] if isinstance(node, ast.AugAssign) else None
+def _sides(origin: Origin | None) -> list[tuple[ast.expr, Site]]:
+    return lookup.operands(origin.where.stack[0]) if origin and origin.where.stack and not origin.where.library else []
 
 
-def _own_label(node: Any, origins: Origins, user: Where) -> Label:
+def _own_label(node: Any, origins: Origins, user: CallStack) -> Label:
     """The variable that a value was put in, or the expression that made it, as seen from the function that uses it."""
     origin = origins.of(node)
     if origin is None or not origin.where.stack:

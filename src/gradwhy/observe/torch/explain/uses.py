@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from gradwhy.evidence import Site
-from gradwhy.observe import sites
+from gradwhy.observe.source import sites
 from gradwhy.observe.torch import private
 from gradwhy.observe.torch.explain.origins import Origin, Origins
 from gradwhy.observe.torch.explain.replay import Edge

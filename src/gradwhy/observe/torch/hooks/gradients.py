@@ -8,25 +8,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.compiler import is_compiling
 
-from gradwhy.observe import names, sites, tracebacks
-from gradwhy.observe.common.registry import Weight
-from gradwhy.observe.patches import argument
+from gradwhy.observe.collector import Backward
+from gradwhy.observe.hooks import tracebacks
+from gradwhy.observe.hooks.patches import argument
 from gradwhy.observe.torch import ops, private
-from gradwhy.observe.torch.cruise import IN_BACKWARD, IN_CLIP, IN_STEP
-from gradwhy.observe.torch.observer import Backward, Observer
-from gradwhy.observe.torch.tracer import tensors_in
-
-
-def install(observer: Observer) -> None:
-    _backward(observer)
-    _functional_gradients(observer)
-    _scripted_functions(observer)
-    _data_parallel(observer)
-    _grad_mode(observer)
-    _compiler(observer)
+from gradwhy.observe.torch.calls import tensors_in
+from gradwhy.observe.torch.fast_path import IN_BACKWARD, IN_STEP
+from gradwhy.observe.torch.observer import Observer
 
 
 def _backward(observer: Observer) -> None:
@@ -42,12 +33,12 @@ def _backward(observer: Observer) -> None:
 
         return before
 
-    guard, cruise = observer.guard, observer.cruise
+    guard, fast_path = observer.guard, observer.fast_path
     original: Any = Tensor.backward
     watched = guard.around(original, start("self", 4, returns=False), observer.after_backward)
 
-    def cruise_ended(loss: Tensor, error: BaseException | None) -> None:
-        backward, cruise.handed_over = cruise.handed_over, None
+    def fast_path_ended(loss: Tensor, error: BaseException | None) -> None:
+        backward, fast_path.handed_over = fast_path.handed_over, None
         if backward is not None:
             backward.roots = [loss]
             observer.after_backward(backward, None, error)
@@ -57,15 +48,16 @@ def _backward(observer: Observer) -> None:
         if is_compiling():
             return original(loss, *args, **kwargs)
         try:
-            if args or kwargs or not cruise.begins_backward(loss, sys._getframe(1)):
+            is_plain = not args and (not kwargs or kwargs.keys() == {"retain_graph"})
+            if not (is_plain and fast_path.begins_backward(loss, sys._getframe(1))):
                 return watched(loss, *args, **kwargs)
             try:
-                original(loss)
+                original(loss, **kwargs)
             except BaseException as error:
-                guard.run(cruise_ended, loss, error)
+                guard.run(fast_path_ended, loss, error)
                 raise
-            if not cruise.ends_backward():
-                guard.run(cruise_ended, loss, None)
+            if not fast_path.ends_backward():
+                guard.run(fast_path_ended, loss, None)
         except BaseException as error:
             tracebacks.drop_our_frames(error)
             raise
@@ -74,56 +66,24 @@ def _backward(observer: Observer) -> None:
     guard.patches.set(Tensor, "backward", backward)
 
     def nested() -> bool:
-        if cruise.phase == IN_BACKWARD:
+        if fast_path.phase == IN_BACKWARD:
             return True
         return observer.backward is not None and observer.backward.thread == threading.get_ident()
 
     observer.guard.wrap(torch.autograd, "backward", start("tensors", 5, returns=False), observer.after_backward, nested)
     grad = observer.guard.around(torch.autograd.grad, start("outputs", 1, returns=True), observer.after_backward)
 
-    @functools.wraps(grad)
-    def grad_of_listed_inputs(*args: Any, **kwargs: Any) -> Any:
-        try:
-            if len(args) > 1 and inspect.isgenerator(args[1]):  # `model.parameters()`, which torch would list too
-                args = (args[0], tuple(args[1]), *args[2:])
-            return grad(*args, **kwargs)
-        except BaseException as error:
-            tracebacks.drop_our_frames(error)
-            raise
+    def listing_inputs(grad: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 and inspect.isgenerator(args[1]):  # `model.parameters()`, which torch would list too
+            args = (args[0], tuple(args[1]), *args[2:])
+        return grad(*args, **kwargs)
 
-    private.never_compile(grad_of_listed_inputs, callees=False)
-    observer.guard.patches.set(torch.autograd, "grad", grad_of_listed_inputs)
-
-
-def _functional_gradients(observer: Observer) -> None:
-    """`torch.func.grad` of a dict of weights, which the loop may replace at every step, counts as a backward."""
-    registry = observer.registry
-    by_position: dict[tuple[object, ...], Weight] = {}
-
-    def before(_: object, position: object, __: object, args: tuple[Any, ...], ___: object) -> Backward | None:
-        given = args[position] if type(position) is int and position < len(args) else None
-        named = names.items("", given)
-        if not named or not all(isinstance(tensor, Tensor) and tensor.is_leaf for _, tensor in named):
-            return None  # a lone tensor is an input, and a computed one belongs to an inner loop
-        tensors, path = tensors_in(tensor for _, tensor in named), sites.here().path
-        if any(observer.aliases.owner(tensor) for tensor in tensors) or observer.evidence.optimizers:
-            return None  # they stand for a module's parameters, which are seen when they step
-        for (name, _), tensor in zip(named, tensors, strict=True):
-            if (known := by_position.get((path, name))) is not None and registry.weights.get(tensor) is None:
-                registry.succeed(known, tensor)
-            weight = by_position[path, name] = registry.add(tensor)
-            weight.functional = True
-        return observer.before_backward([], tensors, returns=True)
-
-    def after(backward: Backward, result: Any, error: BaseException | None) -> None:
-        observer.after_backward(backward, result and result[0], error)
-
-    if private.FUNCTIONAL not in private.LOST:
-        observer.guard.wrap(*private.functional_gradient(), before, after)
+    guard.patches.set(torch.autograd, "grad", guard.instead(grad, listing_inputs))
+    private.script_like(torch.autograd.grad, grad)
 
 
 def _scripted_functions(observer: Observer) -> None:
-    """A TorchScript function counts as one op."""
+    """A TorchScript function counts as one op. A module's weights are not among its method's arguments."""
 
     def before(function: Any, *args: Any, **kwargs: Any) -> object:
         spec = ops.Spec(None)
@@ -134,12 +94,12 @@ def _scripted_functions(observer: Observer) -> None:
         if error is None:
             observer.tracer.after(calls, result)
 
+    def method_called(*_: object, **__: object) -> None:
+        observer.recorder.blind("a TorchScript module")
+
+    observer.guard.passing.add(method_called)
     observer.guard.wrap(torch.jit.ScriptFunction, "__call__", before, after)
-
-
-def _data_parallel(observer: Observer) -> None:
-    observer.guard.wrap(nn.parallel.DistributedDataParallel, "forward", after=observer.replicas.forward_ran)
-    observer.guard.wrap(nn.parallel.DistributedDataParallel, "no_sync", observer.replicas.no_sync)
+    observer.guard.wrap(torch.ScriptMethod, "__call__", method_called, unless=lambda: not observer.tracing)
 
 
 def _grad_mode(observer: Observer) -> None:
@@ -151,7 +111,9 @@ def _grad_mode(observer: Observer) -> None:
 
     def switching(*args: Any, **kwargs: Any) -> None:
         """`no_grad` comes through here too."""
-        if not argument(args, kwargs, 1, "mode"):
+        if argument(args, kwargs, 1, "mode"):
+            observer.place_mode()  # a thread that sets the mode is about to run a model, as `nn.DataParallel`'s are
+        else:
             disabling()
 
     def entering_inference(context: torch.inference_mode) -> None:
@@ -159,17 +121,24 @@ def _grad_mode(observer: Observer) -> None:
             disabling()
 
     def beside_the_point() -> object:
-        return observer.cruise.phase in (IN_CLIP, IN_STEP) or not torch.is_grad_enabled() or observer.stepping.active
+        fast_path = observer.fast_path
+        if not torch.is_grad_enabled() or fast_path.phase == IN_STEP or fast_path.opened or observer.active_steps:
+            return True
+        return observer.events.is_same_block(sys._getframe(2)) and not (observer.mode.placed or observer.tracing)
 
     guard.passing |= {switching, entering_inference}
     guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=beside_the_point)
     guard.wrap(torch.inference_mode, "__enter__", entering_inference, unless=beside_the_point)
 
 
-def _compiler(observer: Observer) -> None:
-    def compiling(*_: object, **__: object) -> None:
-        observer.recorder.fail(RuntimeError(private.loss_of(private.COMPILE)))
-        observer.stop()
+def _workers(observer: Observer) -> None:
+    def thread_ended(*_: object) -> None:
+        """A mode that is left to torch would be freed after `join` has returned, perhaps while Python exits."""
+        observer.mode.place(False)
 
-    if private.COMPILE in private.LOST:  # our frames would be compiled with the user's
-        observer.guard.wrap(torch, "compile", compiling)
+    observer.guard.passing.add(thread_ended)
+    observer.guard.wrap(threading.Thread, "run", after=thread_ended)
+    observer.guard.wrap(private.LOADER_WORKER, "__init__", lambda *_, **__: observer.end_trace())
+
+
+HOOKS = [_backward, _scripted_functions, _grad_mode, _workers]

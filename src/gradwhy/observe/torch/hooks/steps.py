@@ -1,21 +1,15 @@
-"""Optimizers, schedulers and scalers, and what is done to gradients before a step."""
+"""Optimizers, their schedulers, and the clearing of gradients."""
 
 import functools
-import inspect
-import sys
-from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from gradwhy.observe import sites, tracebacks
-from gradwhy.observe.patches import argument
-from gradwhy.observe.torch import private
-from gradwhy.observe.torch.cruise import FILLED, WAITING
+from gradwhy.observe.hooks.patches import argument
+from gradwhy.observe.torch.fast_path import WAITING
 from gradwhy.observe.torch.observer import Observer
 
 # Classes with `param_groups`, `state`, `step` and `zero_grad` that are not torch's. Any other is seen as an update by
@@ -24,29 +18,24 @@ FOREIGN_OPTIMIZERS = {"fastai.optimizer": "Optimizer"}
 
 
 def install(observer: Observer) -> None:
-    _optimizers(observer)
-    _clipping(observer)
-
-
-def _optimizers(observer: Observer) -> None:
     guard, optimizers = observer.guard, observer.optimizers
 
     def group_added(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
         if error is None:
-            optimizers.refresh(args[0], optimizers.stepper(args[0]))
+            optimizers.refresh(args[0], optimizers.state_of(args[0]))
             observer.optimizer_built()
 
     def scheduler_built(*args: Any, **kwargs: Any) -> None:
         optimizers.scheduler_built(args[0], argument(args, kwargs, 1, "optimizer"))
 
-    def scaler_built(scaler: object, *_: object, **__: object) -> None:
-        optimizers.scalers[scaler] = sites.here()
+    def state_loaded(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
+        if error is None:
+            optimizers.state_loaded(args[0])
 
     guard.wrap(torch.optim.Optimizer, "add_param_group", after=group_added)
+    guard.wrap(torch.optim.Optimizer, "load_state_dict", after=state_loaded)
     guard.wrap(torch.optim.lr_scheduler.LRScheduler, "__init__", scheduler_built)
     guard.wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__", scheduler_built)
-    guard.wrap(torch.amp.GradScaler, "__init__", scaler_built)
-    guard.wrap(torch.amp.GradScaler, "step", observer.stepping.before_scaled_step, observer.stepping.after_scaled_step)
     _clearing(observer, torch.optim.Optimizer)
     _clearing(observer, nn.Module)
     for module, name in FOREIGN_OPTIMIZERS.items():
@@ -55,11 +44,11 @@ def _optimizers(observer: Observer) -> None:
         nn.Module,
         "named_parameters",
         optimizers.parameters_listed,
-        unless=lambda: observer.cruise.phase == FILLED or observer.stepping.active or optimizers.settled,
+        unless=lambda: observer.fast_path.phase or observer.active_steps or optimizers.settled,
     )
     guard.passing.add(optimizers.parameters_listed)
-    before_step = guard.hook(observer.stepping.before_step, unless=observer.cruise.begins_step)
-    after_step = guard.hook(observer.stepping.after_step, unless=observer.cruise.ends_step)
+    before_step = guard.hook(observer.before_step, unless=observer.fast_path.begins_step)
+    after_step = guard.hook(observer.after_step, unless=observer.fast_path.ends_step)
     guard.patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
     guard.patches.on_undo(register_optimizer_step_post_hook(after_step).remove)
 
@@ -67,11 +56,11 @@ def _optimizers(observer: Observer) -> None:
 def _foreign_optimizer(observer: Observer, name: str, module: ModuleType) -> None:
     def built(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
         if error is None:
-            observer.optimizers.stepper(args[0])
+            observer.optimizers.state_of(args[0])
             observer.optimizer_built()
 
     def before(*args: Any, **kwargs: Any) -> Any:
-        observer.stepping.before_step(args[0], args, kwargs)
+        observer.before_step(args[0], args, kwargs)
         return args[0]
 
     kind = getattr(module, name)
@@ -81,50 +70,17 @@ def _foreign_optimizer(observer: Observer, name: str, module: ModuleType) -> Non
 
 
 def _clearing(observer: Observer, owner: type) -> None:
-    pulse = observer.pulse
+    tracker = observer.tracker
 
     def before(*_: object, **__: object) -> bool | None:
-        if pulse.clearing_all:
+        if tracker.clearing_all:
             return None
-        pulse.clearing()
-        pulse.clearing_all = True
+        tracker.clearing()
+        tracker.clearing_all = True
         observer.expect_training()
         return True
 
     def after(*_: object) -> None:
-        pulse.clearing_all = False
+        tracker.clearing_all = False
 
-    observer.guard.wrap(owner, "zero_grad", before, after, unless=lambda: observer.cruise.phase == WAITING)
-
-
-def _clipping(observer: Observer) -> None:
-    def watched(original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def clip(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
-                return original(*args, **kwargs)
-            try:
-                given = argument(args, kwargs, 0, "parameters")
-                if isinstance(given, Iterator):
-                    # Hand on an iterator of the same kind: torch warns about an empty generator.
-                    is_generator, given = inspect.isgenerator(given), list(given)
-                    again = (tensor for tensor in given) if is_generator else iter(given)
-                    args, kwargs = ((again, *args[1:]), kwargs) if args else ((), {**kwargs, "parameters": again})
-                if isinstance(given, Tensor | list | tuple):
-                    tensors = [given] if isinstance(given, Tensor) else list(given)
-                    if not observer.cruise.begins_clip(tensors):
-                        observer.guard.run(observer.clippings.note, tensors)
-                return tracebacks.call_as(sys._getframe(1), original, args, kwargs)
-            except BaseException as error:
-                tracebacks.drop_our_frames(error)
-                raise
-            finally:
-                observer.cruise.ends_clip()
-
-        private.never_compile(clip, callees=False)
-        return clip
-
-    for name in ("clip_grad_norm_", "clip_grad_value_"):
-        clip = watched(getattr(nn.utils, name))
-        observer.guard.patches.set(nn.utils, name, clip)
-        observer.guard.patches.set(nn.utils.clip_grad, name, clip)
+    observer.guard.wrap(owner, "zero_grad", before, after, unless=lambda: observer.fast_path.phase == WAITING)

@@ -11,19 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from gradwhy.observe import sites, tracebacks
-from gradwhy.observe.patches import argument
-from gradwhy.observe.torch import private, probes
-from gradwhy.observe.torch.events import parameters_below, resembles_freeze
+from gradwhy.observe.hooks import tracebacks
+from gradwhy.observe.hooks.patches import argument
+from gradwhy.observe.source import sites
+from gradwhy.observe.torch import homes, nodes, private
+from gradwhy.observe.torch.collectors.events import resembles_freeze
+from gradwhy.observe.torch.models import parameters_below
 from gradwhy.observe.torch.observer import Observer
 
-
-def install(observer: Observer) -> None:
-    _modules(observer)
-    _parameter_creation(observer)
-    _parameter_attributes(observer)
-    _aliases(observer)
-    _tensor_swaps(observer)
+_BOOKKEEPING = (str, int, float, bool, type(None))
 
 
 def _modules(observer: Observer) -> None:
@@ -55,24 +51,16 @@ def _modules(observer: Observer) -> None:
     guard.wrap(nn.Module, "add_module", added)
     guard.wrap(nn.Module, "load_state_dict", loading)
 
-    original = nn.Module.__setattr__
-
-    @functools.wraps(original)
-    def __setattr__(module: nn.Module, name: str, value: Any) -> None:
-        if is_compiling():
-            return original(module, name, value)
-        try:
-            original(module, name, value)
-        except BaseException as error:
-            tracebacks.drop_our_frames(error)
-            raise
+    def setting(original: Callable[..., None], module: nn.Module, name: str, value: Any) -> None:
+        original(module, name, value)
         if name != "training":
+            if observer.fast_path.phase and type(value) in _BOOKKEEPING and not resembles_freeze(name):
+                return  # as Lightning does several times in each step
             guard.run(events.module_attribute_set, module, name, value)
         elif value and not observer.evidence.backwards:
             guard.run(observer.expect_training)
 
-    private.never_compile(__setattr__, callees=False)
-    guard.patches.set(nn.Module, "__setattr__", __setattr__)
+    guard.patches.set(nn.Module, "__setattr__", guard.instead(nn.Module.__setattr__, setting))
 
 
 def _parameter_creation(observer: Observer) -> None:
@@ -89,7 +77,7 @@ def _parameter_creation(observer: Observer) -> None:
                 observer.lineage.rewrap(name, args[1], made)
             if name == "Parameter":
                 weight = observer.registry.add(made)
-                weight.rewrapped |= len(args) > 1 and isinstance(args[1], Tensor) and bool(probes.node_of(args[1]))
+                weight.rewrapped |= len(args) > 1 and isinstance(args[1], Tensor) and bool(nodes.node_of(args[1]))
                 if len(args) > 1:
                     observer.aliases.given(made, args[1])
 
@@ -97,17 +85,18 @@ def _parameter_creation(observer: Observer) -> None:
 
     new = guard.around(nn.Parameter.__new__, after=wrapped("Parameter"))
     guard.patches.set(nn.Parameter, "__new__", staticmethod(new))
-    call = vars(private.variable_metaclass()).get("__call__", type.__call__)
-    guard.patches.set(private.variable_metaclass(), "__call__", guard.around(call, after=wrapped("Variable")))
+    metaclass = type(torch.autograd.Variable)
+    call = vars(metaclass).get("__call__", type.__call__)
+    guard.patches.set(metaclass, "__call__", guard.around(call, after=wrapped("Variable")))
 
 
 def _parameter_attributes(observer: Observer) -> None:
-    guard, events, pulse = observer.guard, observer.events, observer.pulse
+    guard, events, tracker = observer.guard, observer.events, observer.tracker
     set_attribute = nn.Parameter.__setattr__
 
     def gradient_set(tensor: Tensor, value: object) -> None:
         if observer.registry.stand_ins.get(tensor) is None and observer.backward is None:
-            pulse.gradient_assigned(observer.registry.add(tensor), value)
+            tracker.gradient_assigned(observer.registry.add(tensor), value)
 
     def __setattr__(tensor: Tensor, name: str, value: Any) -> None:
         try:
@@ -116,7 +105,7 @@ def _parameter_attributes(observer: Observer) -> None:
             tracebacks.drop_our_frames(error)
             raise
         if name == "grad":
-            if pulse.looking and not pulse.clearing_all:
+            if tracker.sampling and not tracker.clearing_all:
                 guard.run(gradient_set, tensor, value)
         elif name == "data":
             guard.run(observer.aliases.given, tensor, value)
@@ -147,7 +136,7 @@ def _aliases(observer: Observer) -> None:
             while caller.f_code is sys._getframe().f_code and caller.f_back:  # another watcher's
                 caller = caller.f_back
             code = caller.f_code
-            if sites.kind_of(code.co_filename) == sites.USER or code.co_name == private.STATE_DICT_FUNCTION:
+            if guard.is_users_file(code.co_filename) or code.co_name == private.STATE_DICT_FUNCTION:
                 if not aliases.is_working_line((id(code), caller.f_lasti)):
                     guard.run(observer.alias_taken, tensor, alias)
             return alias
@@ -168,21 +157,20 @@ def _aliases(observer: Observer) -> None:
 def _tensor_swaps(observer: Observer) -> None:
     """Torch refuses to swap a tensor that has a weak reference, so ours are let go for that moment."""
     registry = observer.registry
-    maps: list[Any] = [registry.weights, registry.placements, observer.lineage.values, observer.aliases.shares]
-    original: Any = torch.utils.swap_tensors
+    maps: list[Any] = [registry.weights, registry.placements, homes.known]
+    traced: list[Any] = [observer.lineage.values, observer.aliases.shares]
 
-    @functools.wraps(original)
-    def swap_tensors(t1: Tensor, t2: Tensor) -> None:
-        observer.guard.run(lambda: None)  # a cruise ends, and lets go of them too
-        entries = [(known, tensor, known.pop(tensor)) for known in maps for tensor in (t1, t2)]
+    def swapping(original: Any, t1: Tensor, t2: Tensor) -> None:
+        observer.guard.run(lambda: None)  # the fast path ends, and lets go of them too
+        entries = [(known, tensor, known.pop(tensor)) for known in maps + traced for tensor in (t1, t2)]
         try:
             original(t1, t2)
-        except BaseException as error:
-            tracebacks.drop_our_frames(error)
-            raise
         finally:
             for known, tensor, value in entries:
-                if value is not None and known in maps[:2]:
+                if value is not None and known in maps:
                     known[tensor] = value
 
-    observer.guard.patches.set(torch.utils, "swap_tensors", swap_tensors)
+    observer.guard.patches.set(torch.utils, "swap_tensors", observer.guard.instead(torch.utils.swap_tensors, swapping))
+
+
+HOOKS = [_modules, _parameter_creation, _parameter_attributes, _aliases, _tensor_swaps]

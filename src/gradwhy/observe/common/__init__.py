@@ -1,1 +1,0 @@
-"""What the observers of all frameworks share. Nothing here imports one."""

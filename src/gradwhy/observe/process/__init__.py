@@ -1,0 +1,1 @@
+"""Starting the observer in each process of a job, and noting how that process ends."""

@@ -1,0 +1,1 @@
+"""Keeping a process's evidence and history on disk while it trains."""

@@ -1,0 +1,1 @@
+"""The collectors that need torch. `Observer` lists those that are in use."""

@@ -1,0 +1,291 @@
+"""The cheapest way through a loop that repeats a cycle of backward passes and steps.
+
+Between samples, each of them is only checked to be like its turn in the cycle, and counted. At the first difference,
+and at any event that needs the tracker, the fast path ends, and the tracker is told what it has missed.
+"""
+
+import math
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradwhy.observe.collector import Backward, Collector, Step
+from gradwhy.observe.observer import BaseObserver
+from gradwhy.observe.optimizers import rate_range
+from gradwhy.observe.registry import Weight
+from gradwhy.observe.torch import measure, private
+from gradwhy.observe.torch.booking import book
+from gradwhy.observe.torch.collectors.curves import TorchCurves
+from gradwhy.observe.torch.collectors.nonfinite import TorchNonFinite
+from gradwhy.observe.torch.cycle import Gradients, Move, Moves, Opening, Pass, Update
+from gradwhy.observe.torch.guard import is_capturing
+
+OFF, WAITING, IN_BACKWARD, FILLED, IN_STEP = range(5)
+SHORTEST = 3  # backward passes, for the fast path to be worth beginning
+LONGEST_REST = 256
+
+Reference = Callable[[], Any]
+
+
+class _Turn:
+    """A move, with weak references to the tensors that show whether it comes again."""
+
+    def __init__(self, move: Move, tensors: dict[Weight, Reference], sentinel: Weight | None) -> None:
+        self.move: Any = move
+        self.kind = type(move)
+        gradients = move.before if isinstance(move, Pass) else move.gradients if isinstance(move, Update) else ()
+        reached = set(move.reached) if isinstance(move, Pass) else set()
+        self.empty = [tensors[weight] for weight, has_one in gradients if not has_one]
+        self.filled = [tensors[weight] for weight, has_one in gradients if has_one]
+        self.are_reached = [weight in reached for weight, has_one in gradients if has_one]
+        self.to_fill = [tensors[weight] for weight, has_one in gradients if not has_one and weight in reached]
+        self.to_miss = [tensors[weight] for weight, has_one in gradients if not has_one and weight not in reached]
+        self.sentinel = tensors[sentinel] if sentinel is not None and sentinel in reached else None
+        self.rates = [(g, *rate_range(g)) for g in move.state.record.groups] if isinstance(move, Update) else []
+
+
+class FastPath(Collector):
+    def __init__(self, observer: BaseObserver, non_finite: TorchNonFinite, curves: TorchCurves) -> None:
+        self._curves = curves
+        self._non_finite = non_finite
+        self._observer = observer
+        self._evidence = observer.evidence
+        self.phase = OFF
+        self.opened: tuple[Any, FrameType] | None = None  # an optimizer that is running its closure, and its frame
+        self.handed_over: Backward | None = None  # one that was running when the fast path ended
+        self.taken: list[Any] = []  # for each move so far, its loss or its rate; a loss on a device is a tensor
+        self._moves = Moves()
+        self._turns: list[_Turn] = []
+        self._caller: tuple[CodeType | None, int] = (None, 0)
+        self._gradients: Gradients = ()
+        self._before: list[tuple[Tensor, int]] = []
+        self._loss: Any = None
+        self._on_host = True
+        self._until = self._rest = self._resume = 0
+
+    # Learning the cycle, behind the guard
+
+    @property
+    def _is_resting(self) -> bool:
+        return self._evidence.time < self._resume
+
+    def before_backward(self, backward: Backward) -> None:
+        self._gradients = () if self._is_resting else self._observer.tracker.gradients_before()
+
+    def after_backward(self, backward: Backward) -> None:
+        caller, self._caller = self._caller, (None, 0)
+        if self._gradients and backward.reached and caller[0] and not (backward.returns or backward.inputs):
+            reached, where = tuple(weight for _, weight in backward.reached), backward.where
+            self._moves.add(Pass(caller, where.path, self._gradients, reached, self._curves.current_line, where))
+        else:
+            self._moves.clear()
+
+    def step_begins(self, optimizer: Any, step: Step) -> None:
+        if step.closure and not self._is_resting:
+            self._moves.add(Opening(weakref.ref(optimizer)))
+
+    def consider(self, optimizer: Any, step: Step) -> None:
+        """After a step of a stock optimizer, outside any backward."""
+        if self._is_resting or not isinstance(optimizer, torch.optim.Optimizer):
+            return
+        gradients = tuple(
+            (weight, tensor.grad is not None)
+            for tensor, weight in step.pairs
+            if tensor.requires_grad and tensor.is_leaf
+        )
+        held, lines = tuple(weight for _, weight in step.pairs), self._curves.lines_of(step)
+        self._moves.add(Update(weakref.ref(optimizer), step.state, held, gradients, step.is_first, step.closure, lines))
+        if (passes := self._quiet_passes()) >= SHORTEST:
+            if (cycle := self._moves.cycle()) and self._is_calm(cycle):
+                self._begin(cycle, passes)
+            elif cycle or self._moves.is_full:
+                self._back_off()
+
+    def _quiet_passes(self) -> int:
+        observer, evidence = self._observer, self._evidence
+        if observer.tracker.sampling or observer.tracing:
+            return 0
+        limit = observer.recorder.options.steps or sys.maxsize
+        updates = min(limit - evidence.steps - 2, *(each.quiet_updates() for each in observer.collectors))
+        return min(observer.schedule.quiet_passes(evidence.time, evidence.steps), updates)
+
+    def _is_calm(self, cycle: Sequence[Move]) -> bool:
+        observer, updates = self._observer, [move for move in cycle if isinstance(move, Update)]
+        records = [move.state.record for move in updates]
+        return (
+            observer.recorder.writing
+            and observer.tracker.is_steady({weight for move in cycle for weight in _weights(move)})
+            and any(isinstance(move, Pass) for move in cycle)
+            and all(any(has_one for _, has_one in move.gradients) for move in updates)
+            and not any(
+                each.unfed.count or each.skipped.count or any(g.rate == 0 for g in each.groups) for each in records
+            )
+            and all(collector.is_steady() for collector in observer.collectors)
+        )
+
+    def _begin(self, cycle: Sequence[Move], passes: int) -> None:
+        known = self._observer.registry.weights
+        tensors = {weight: known.at(weight.key) for move in cycle for weight in _weights(move)}
+        reached = (tensors[weight] for move in cycle if isinstance(move, Pass) for weight in move.reached)
+        if any(tensor is None for tensor in tensors.values()) or any(
+            type(each) is not nn.Parameter for each in reached
+        ):
+            self._back_off()
+            return
+        self._on_host = all(map(measure.on_host, tensors.values()))
+        references = {weight: known.reference(tensor) for weight, tensor in tensors.items()}
+        sentinels = self._non_finite.sentinels if self._on_host else {}
+        self._turns = [_Turn(move, references, sentinels.get(getattr(move, "path", None))) for move in cycle]
+        self._until, self.phase = self._evidence.time + passes, WAITING
+        self._observer.guard.first = self.end
+
+    def _back_off(self) -> None:
+        self._rest = min(2 * self._rest + 1, LONGEST_REST)
+        self._resume = self._evidence.time + self._rest
+        self._moves.clear()
+
+    # These run outside the guard, which would cost more than they do. So they change nothing until all is checked.
+
+    def begins_backward(self, loss: Tensor, caller: FrameType) -> bool:
+        try:
+            self._caller = caller.f_code, caller.f_lasti
+            if self.phase not in (WAITING, FILLED) or self._evidence.time >= self._until:
+                return False
+            turn = self._turns[len(self.taken) % len(self._turns)]
+            if (
+                turn.kind is not Pass
+                or turn.move.caller[0] is not caller.f_code
+                or turn.move.caller[1] != caller.f_lasti
+            ):
+                return False
+            if type(loss) is not Tensor or private.has_any_mode():
+                return False
+            for tensor in turn.empty:
+                if tensor().grad is not None:
+                    return False
+            before = [(gradient := tensor().grad, private.version(gradient)) for tensor in turn.filled]
+            kept: Any = self._curves.original_of(loss)
+            if self._on_host:
+                if not math.isfinite(loss.item() if kept is not loss else 0.0) or not math.isfinite(
+                    kept := kept.item()
+                ):
+                    return False
+            elif is_capturing() or loss.dim():
+                return False
+        except Exception:
+            return False
+        self._before, self._loss, self.phase = before, kept if self._on_host else kept.detach(), IN_BACKWARD
+        self._curves.release()
+        return True
+
+    def ends_backward(self) -> bool:
+        try:
+            if self.phase != IN_BACKWARD:
+                return False
+            turn = self._turns[len(self.taken) % len(self._turns)]
+            for tensor in turn.to_fill:
+                if tensor().grad is None:
+                    return False
+            for tensor in turn.to_miss:
+                if tensor().grad is not None:
+                    return False
+            for tensor, (old, version), is_reached in zip(turn.filled, self._before, turn.are_reached, strict=True):
+                if (tensor().grad is not old or private.version(old) != version) != is_reached:
+                    return False
+            if turn.sentinel is not None and not math.isfinite(turn.sentinel().grad.sum().item()):
+                return False
+        except Exception:
+            return False
+        self._observer.count_passes(1)
+        self.taken.append(self._loss)
+        self._before, self._loss, self.phase = [], None, FILLED
+        return True
+
+    def expects_step_of(self, optimizer: object) -> bool:
+        if self.phase not in (WAITING, FILLED) or self.opened:
+            return False
+        turn = self._turns[len(self.taken) % len(self._turns)]
+        return turn.kind is Update and turn.move.optimizer() is optimizer
+
+    def begins_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if self.phase not in (WAITING, FILLED) or self.opened:
+            return False
+        turn = self._turns[len(self.taken) % len(self._turns)]
+        has_closure = bool(args[1:] or kwargs) and any(map(callable, (*args[1:], *kwargs.values())))
+        if turn.kind is not (Opening if has_closure else Update) or turn.move.optimizer() is not optimizer:
+            return False
+        if has_closure:
+            self.opened = optimizer, sys._getframe(2)
+            self.taken.append(None)
+        elif self._counts(turn, optimizer):
+            self.phase = IN_STEP
+        return has_closure or self.phase == IN_STEP
+
+    def ends_step(self, optimizer: torch.optim.Optimizer, *_: object) -> bool:
+        if self.opened and self.phase == FILLED:
+            turn = self._turns[len(self.taken) % len(self._turns)]
+            if turn.kind is not Update or self.opened[0] is not optimizer or not self._counts(turn, optimizer):
+                return False
+        elif self.phase != IN_STEP:
+            return False
+        self.phase, self.opened = WAITING, None
+        return True
+
+    def _counts(self, turn: _Turn, optimizer: torch.optim.Optimizer) -> bool:
+        try:
+            for tensor in turn.filled:
+                if tensor().grad is None:
+                    return False
+            for tensor in turn.empty:
+                if tensor().grad is not None:
+                    return False
+            for group, (record, low, high) in zip(optimizer.param_groups, turn.rates, strict=True):
+                if type(rate := group["lr"]) is not float or not low < rate <= high:
+                    return False
+                if rate != record.rate:  # the tracker would note the same
+                    record.rate, record.peak_rate = rate, max(rate, record.peak_rate)
+        except Exception:
+            return False
+        self._observer.count_update(turn.move.is_first)
+        self.taken.append(optimizer.param_groups[0]["lr"])
+        return True
+
+    # Behind the guard again
+
+    def end(self) -> None:
+        observer, phase, opened, taken = self._observer, self.phase, self.opened, self.taken
+        cycle, before, loss = [turn.move for turn in self._turns], self._before, self._loss
+        observer.guard.first, self.phase, self.opened = None, OFF, None
+        self._turns, self.taken, self._before, self._loss = [], [], [], None
+        book(observer, self._curves, self._non_finite, cycle, taken)
+        if opened:
+            observer.stepping.reopen(*opened)
+        if len(taken) >= 2 * SHORTEST or self._evidence.time >= self._until:
+            self._rest = 0
+            self._moves.add_repeats(len(cycle), len(taken))
+        else:
+            self._back_off()
+        if phase == IN_BACKWARD:
+            move, tracker = cycle[len(taken) % len(cycle)], observer.tracker
+            self._curves.stands_for(loss)
+            tracker.known_before = dict.fromkeys((weight for weight, _ in move.before), (None, 0))
+            tracker.known_before |= zip((weight for weight, has_one in move.before if has_one), before, strict=True)
+            self.handed_over = observer.before_backward([], None, False, move.where)
+            tracker.known_before = {}
+            self._non_finite.note_finite_losses(1)
+
+    def release(self) -> None:
+        self._moves.clear()
+
+
+def _weights(move: Move) -> Sequence[Weight]:
+    return [weight for weight, _ in move.before] if isinstance(move, Pass) else getattr(move, "held", ())
+
+
+for _check in (FastPath.begins_backward, FastPath.ends_backward, FastPath.expects_step_of):
+    private.never_compile(_check, callees=True)

@@ -1,0 +1,1 @@
+"""Following every op of a step, to find where a gradient stops."""

@@ -1,0 +1,92 @@
+"""An exception in any function of ours leaves the bits alone, and is admitted."""
+
+import atexit
+import pickle
+import sys
+
+import injection
+import pytest
+from answers import check_healthy
+from harness import run_source
+
+pytestmark = pytest.mark.slow
+
+RICH = """
+import io
+net = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.1))
+net.add_module("head", nn.Linear(4, 1))
+net[1].bias.requires_grad_(False)
+teacher = copy.deepcopy(net).requires_grad_(False)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+scaler = torch.amp.GradScaler("cpu")
+for number in range(4):
+    x = torch.randn(8, 4, requires_grad=True)
+    with torch.no_grad():
+        target = teacher(x) + 1
+    out = net(x)
+    (slope,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+    optimizer.zero_grad()
+    scaler.scale(F.mse_loss(out, target) + 0.1 * slope.square().mean()).backward()
+    scaler.unscale_(optimizer)
+    net[0].bias.grad = net[0].bias.grad * 0.5
+    nn.utils.clip_grad_norm_(net.parameters(), 1.0)
+    scaler.step(optimizer)
+    scaler.update()
+    scheduler.step()
+    teacher.head.weight.data = 0.9 * teacher.head.weight.data + 0.1 * net.head.weight.data
+    if number % 2:
+        with torch.inference_mode():
+            print(net.eval()(x).sum().item())
+        torch.save(net.train().state_dict(), io.BytesIO())
+        teacher.load_state_dict(net.state_dict())
+state = [*net.state_dict().values(), *teacher.parameters(), *(s["momentum_buffer"] for s in optimizer.state.values())]
+print([tensor.tolist() for tensor in state], torch.rand(1).item(), torch.is_grad_enabled())
+"""
+RICH_OPTIONS = {"history": True, "keep": ("*",)}
+
+
+@pytest.fixture(scope="module")
+def census(tmp_path_factory):
+    path = tmp_path_factory.mktemp("census") / "counts"
+
+    def count(_):
+        found = injection.Census()
+        atexit.register(lambda: path.write_bytes(pickle.dumps(found)))
+        sys.setprofile(found.count)
+
+    check_healthy(run_source(RICH, sabotage=count, **RICH_OPTIONS))
+    found = pickle.loads(path.read_bytes())
+    assert 20 < len(found.hooks) < len(found.calls)
+    return found
+
+
+def check_harmless(census, trials):
+    expected, harm = run_source(RICH, watched=False).stdout, {}
+    for point, later in trials:
+        good_calls = census.calls[point] // 2 if later else 0
+        for_good = point not in census.also_outside
+
+        def sabotage(_, point=point, good_calls=good_calls, for_good=for_good):
+            injection.fail_at(point, good_calls, for_good)
+
+        trial = f"{point}, call {good_calls + 1}"
+        try:
+            outcome = run_source(RICH, sabotage=sabotage, **RICH_OPTIONS)
+        except EOFError:  # the fork sent nothing back
+            harm[trial] = "stopping raised"
+            continue
+        if (outcome.error, outcome.stdout) != (None, expected):
+            harm[trial] = f"training changed: {outcome.error}"
+        elif outcome.report.complete or injection.MESSAGE not in str(outcome.report.notes):
+            harm[trial] = "not admitted"
+        elif outcome.alarms:
+            harm[trial] = f"false alarm: {outcome.alarms[0].code}"
+    assert not harm, "\n".join(f"{trial}: {what}" for trial, what in harm.items())
+
+
+@pytest.mark.parametrize("later", [False, True], ids=["first-call", "later-call"])
+@pytest.mark.parametrize("kind", ["hooks", "behind-the-hooks"])
+def test_a_failure_in_each_of_our_functions(census, kind, later):
+    points = census.hooks if kind == "hooks" else census.calls.keys() - census.hooks
+    check_harmless(census, [(point, later) for point in sorted(points) if census.calls[point] > later])

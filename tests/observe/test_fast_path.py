@@ -1,0 +1,151 @@
+"""Steady steps are only counted. The evidence must be what the tracker would have gathered."""
+
+import pytest
+from harness import run_ranks, run_source
+from stretches import count_fast_steps, no_fast_path, summary
+
+LOOP = """
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+for step in range(700):
+    late, x = step >= 500, torch.randn(16, 4)
+    h = net[1](net[0](x))
+    {forward}
+    loss = F.mse_loss(net[2](h), x[:, :1].sin()) + 0.01 * (h.square() * scale).sqrt().mean()
+    {clear}
+    loss.backward()
+    {between}
+    {step}
+print(net[0].weight.tolist())
+"""
+PLAIN = {"forward": "", "clear": "optimizer.zero_grad()", "between": "", "step": "optimizer.step()"}
+CLIP, ZERO = "nn.utils.clip_grad_norm_(net.parameters(), 1.0)", "optimizer.zero_grad(set_to_none=False)"
+CHANGES = {
+    "none": ({}, None),
+    "cut": ({"forward": "h = h.detach() if late else h"}, "graph-cut"),
+    "NaN in backward": ({"forward": "scale = 1 - late"}, "non-finite"),
+    "NaN in forward": ({"forward": "scale = 1 - 2 * late"}, "non-finite"),
+    "crash": ({"clear": "optimizer.zero_grad(); loss = loss.detach() if late else loss"}, "graph-cut"),
+    "never cleared": ({"clear": "late or optimizer.zero_grad()"}, "grad-accumulating"),
+    "cleared too late": ({"between": "late and optimizer.zero_grad()"}, "grad-cleared"),
+    "no step": ({"step": "late or optimizer.step()"}, "step-missing"),
+    "rate of zero": ({"between": "optimizer.param_groups[0]['lr'] = 0.0 if late else 1e-3"}, "zero-learning-rate"),
+    "replaced": ({"step": "optimizer.step()\n    if step == 500: net[2] = nn.Linear(8, 1)"}, "stale-parameter"),
+    "event in backward": (
+        {"forward": "late and h.register_hook(lambda g: net[0].weight.data.mul_(1) is None or None)"},
+        None,
+    ),
+    "event before the step": ({"between": "step % 7 or net[0].requires_grad_(True)"}, None),
+    "clipping": ({"between": CLIP}, None),
+    "clipping too late": ({"step": f"optimizer.step(); {CLIP}"}, "clipping-ineffective"),
+    "left switched off": ({"between": "torch.set_grad_enabled(not late)"}, "grad-disabled"),
+    "zeroed": ({"clear": ZERO}, None),
+    "zeroed and cut": ({"clear": ZERO, "forward": "h = h.detach() if late else h"}, "graph-cut"),
+    "zeroed no longer": ({"clear": f"late or {ZERO}"}, "grad-accumulating"),
+    "zeroed, with an event": ({"clear": ZERO, "between": "step % 7 or net[0].requires_grad_(True)"}, None),
+    "event in the step": (
+        {"between": "step == 500 and optimizer.register_step_post_hook(lambda *_: net[0].bias.data)"},
+        None,
+    ),
+}
+
+
+QUICK = ("cut", "NaN in backward", "event in backward", "zeroed and cut")
+
+
+@pytest.mark.parametrize("name", [pytest.param(key, marks=[pytest.mark.slow] * (key not in QUICK)) for key in CHANGES])
+def test_same_evidence(name):
+    change, code = CHANGES[name]
+    source = "scale = 1" + LOOP.format(**PLAIN | change)
+    fast = run_source(source, opening_ops=0)
+    assert [finding.code for finding in fast.alarms] == [code] * bool(code)
+    assert summary(fast) == summary(run_source(source, opening_ops=0, sabotage=no_fast_path))
+
+
+NETS = """
+def mlp(outputs):
+    net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, outputs))
+    return net, torch.optim.Adam(net.parameters(), lr=1e-2)
+def error(net, scale=1.0):
+    x = torch.randn(16, 4)
+    return F.mse_loss(net(x), x[:, :1].sin()) * scale
+(net, optimizer), (generator, other) = mlp(1), mlp(4)
+scaler, scheduler = torch.amp.GradScaler("cpu"), None
+for step in range(500):
+    late = step > 350
+"""
+CYCLES = {
+    "accumulation, a scaler and a scheduler": """
+    scheduler = scheduler or torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=500)
+    for _ in range(3):
+        scaler.scale(error(net, 1e38 if step == 400 else 1 / 3)).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    scheduler.step()""",
+    "a critic that steps thrice for each time of its generator": """
+    for _ in range(3):
+        optimizer.zero_grad()
+        net(torch.randn(8, 4)).sub(1).square().mean().backward()
+        net(generator(torch.randn(8, 4)).detach()).square().mean().backward()
+        optimizer.step()
+    other.zero_grad()
+    fake = generator(torch.randn(8, 4))
+    net(fake.detach() if late else fake).sub(1).square().mean().backward()
+    other.step()""",
+    "two optimizers for one loss, and validation": """
+    error(lambda x: net(generator(x))).backward(retain_graph=True)
+    for each in (optimizer, other):
+        each.step()
+        each.zero_grad()
+    if step % 25 == 0:
+        with torch.no_grad():
+            error(net.eval())
+        net.train()""",
+    "a closure": """
+    def closure():
+        loss = error(net)
+        optimizer.zero_grad()
+        step % 97 or net[0].requires_grad_(True)
+        loss.backward()
+        step % 89 or net[0].requires_grad_(True)
+        return loss
+    optimizer.step(closure=closure)""",
+    "a layer that is never used": """
+    step or optimizer.add_param_group({"params": generator.parameters()})
+    error(net).backward()
+    optimizer.step()
+    net.zero_grad(set_to_none=late)""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CYCLES)
+def test_any_cycle_takes_the_fast_path_and_gives_the_same_evidence(name):
+    source = NETS + CYCLES[name]
+    fast, slow = (run_source(source, opening_ops=0, sabotage=how) for how in (count_fast_steps, no_fast_path))
+    assert fast.error is None and sum(map(int, fast.stdout.split())) > fast.report.steps / 2
+    assert summary(fast)[0] == summary(slow)[0]
+
+
+@pytest.mark.slow
+def test_so_do_ranks():
+    loop = """
+    ranked = ranked if step else nn.parallel.DistributedDataParallel(net)
+    with ranked.no_sync():
+        error(ranked).backward()
+    error(ranked).backward()
+    optimizer.step()
+    optimizer.zero_grad()"""
+    fast, slow = (run_ranks(NETS + loop, opening_ops=0, sabotage=how) for how in (count_fast_steps, no_fast_path))
+    assert fast.error is None and sum(map(int, fast.stdout.split())) > fast.report.steps  # of two ranks
+    assert summary(fast)[0] == summary(slow)[0]
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"between": CLIP}, {"clear": ZERO}, {"forward": "with torch.no_grad(): h.std()"}], ids=str
+)
+def test_most_steps_of_a_common_loop_take_the_fast_path(change):
+    source = "scale = 1" + LOOP.format(**PLAIN | change)
+    *stretches, _ = run_source(source, opening_ops=0, sabotage=count_fast_steps).stdout.splitlines()
+    assert sum(int(line) for line in stretches if line.isdigit()) > 500
