@@ -116,8 +116,8 @@ def test_norms_and_modes():
         "nan",
     ]
     with BaseTorchFunctionMode():
-        assert private.has_any_mode()
-    assert not private.has_any_mode()
+        assert private.has_function_mode()
+    assert not private.has_function_mode()
 
 
 def test_what_a_node_holds():

@@ -108,7 +108,7 @@ class Progress:
         together = [self, *(Progress(self._evidence, other) for other in self.others if _overlap(self.curve, other))]
         if any(each.objective.acts and not each._is_supervised for each in together):
             return "policy"
-        if any(_plays_against(one.curve, other.curve) for one in together for other in together if one is not other):
+        if any(one.curve.plays_against(other.curve) for one in together for other in together if one is not other):
             return "adversarial"
         known = self._evidence.parameters
         teachers = [known[n] for criterion in self.criteria for n in criterion.teachers if n in known]
@@ -194,13 +194,6 @@ def gain(scores: list[Score]) -> tuple[float, float]:
 
 def _overlap(one: Curve, other: Curve) -> bool:
     return one.began < other.ended and other.began < one.ended
-
-
-def _plays_against(one: Curve, other: Curve) -> bool:
-    """It is scored by weights that only the other trains. A probe on an encoder only reads them, and is not read."""
-    theirs, ours = set(other.trains) - set(one.trains), set(one.trains) - set(other.trains)
-    mutual = theirs & set(one.reads) and ours & set(other.reads)
-    return bool(ours and (theirs & set(one.reaches) or mutual))
 
 
 def of(evidence: Evidence) -> list[Progress]:

@@ -22,10 +22,10 @@ class Point(Struct, array_like=True):
     def add(self, count: int, mean: float, high: float) -> None:
         if count:
             self.mean = self.mean + (mean - self.mean) * count / (self.count + count) if self.count else mean
-            self.count, self.high = self.count + count, max(self.high, high)
+            self.count, self.high = self.count + count, high if high > self.high else self.high
 
     def add_rate(self, rate: float | None) -> None:
-        if rate is not None:
+        if rate is not None and rate != self.rate:
             self.rate = max(self.rate or 0.0, rate)
 
 
@@ -41,8 +41,10 @@ class Series(Struct, omit_defaults=True):
         """The point that holds a step. No step may be added behind the last."""
         points, stretch = self.points, step // self.width
         if points and stretch <= points[-1].step // self.width:
-            point = next((known for known in reversed(points) if known.step // self.width <= stretch), points[0])
-            point.step = max(point.step, step)
+            point = points[-1]
+            if stretch < point.step // self.width:
+                point = next((known for known in reversed(points) if known.step // self.width <= stretch), points[0])
+            point.step = step if step > point.step else point.step
             return point
         if len(points) >= MAX_POINTS:
             self._widen()
@@ -85,6 +87,12 @@ class Curve(Struct, omit_defaults=True):
     reaches: list[int] = []  # whose weights get its gradient
     reads: list[int] = []  # whose weights its value depends on
     uphill: Streak = field(default_factory=Streak)  # an update went along the gradient, and not against it
+
+    def plays_against(self, other: "Curve") -> bool:
+        """It is scored by weights that only the other trains. A probe on an encoder only reads them, and is not read."""
+        theirs, ours = set(other.trains) - set(self.trains), set(self.trains) - set(other.trains)
+        mutual = theirs & set(self.reads) and ours & set(other.reads)
+        return bool(ours and (theirs & set(self.reaches) or mutual))
 
 
 class Validation(Struct, omit_defaults=True):

@@ -207,14 +207,15 @@ class Loop(ABC):
 
     def end_routine_trace(self) -> None:
         """For after a lone optimizer's step, which shows what the last backward was for."""
-        routine = self.tracing and not self.schedule.thorough and self.evidence.time not in self._woken_at.values()
-        if routine and self.blame.awaits_verdict:
+        time = self.evidence.time
+        routine = self.tracing and self.schedule.is_routine(time, self.evidence.steps)
+        if routine and time not in self._woken_at.values() and self.blame.awaits_verdict:
             self.blame.judge_terms()
             if not (self.blame.wants_trace or self.tracker.wants_trace):
                 self._complete = False
                 self.lineage.clear()
                 self._allow(0)
-                self.schedule.sample_next(self.evidence.time)  # some symptoms only show in two steps in a row
+                self.schedule.sample_next(time)  # some symptoms only show in two steps in a row
 
     def plan_trace(self, graph: int | None = None) -> None:
         """`graph` is the number of ops behind the loss, after a backward that was traced."""
@@ -228,7 +229,8 @@ class Loop(ABC):
         cost = traced + self.registry.measure.work.take() // schedule.ELEMENTS_PER_OP
         if graph is not None:
             self.schedule.note_graph(evidence.time, graph)
-        self._complete = self.schedule.traces(evidence.time, evidence.steps, cost, self.curious)
+        self.schedule.note_cost(evidence.time, cost, (evidence.last_backward, traced), self.curious)
+        self._complete = self.schedule.traces(evidence.time, evidence.steps)
         if not self._complete and (traced or self.tracing):
             self.blame.forget()
             self.lineage.clear()

@@ -14,6 +14,7 @@ from gradwhy.store.buffer import Copy
 SUBSET_SIZE = 1024
 BUCKETS = 1021  # a prime, so that rows of any width fall into different ones
 SUM_BOUNDS = (1e-2, 1e-3, 1e-4, 1e-5)  # the scale on which a small sum is recorded, as a share of its largest part
+_INTEGERS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 
 # A framework's own, or a handle on one. A weight has `requires_grad`, `is_leaf` and `grad`, which mean what torch's do.
 Tensor = Any
@@ -29,7 +30,8 @@ def subset_stride(count: int) -> int:
 
 def widened(values: NDArray[Any]) -> NDArray[Any]:
     """A copy, in at least single precision."""
-    return values.astype(np.promote_types(values.dtype, np.float32))
+    is_wide = values.dtype.char in "fd"
+    return values.copy() if is_wide else values.astype(np.promote_types(values.dtype, np.float32))
 
 
 def subset_of(flat: NDArray[Any]) -> NDArray[Any]:
@@ -37,7 +39,9 @@ def subset_of(flat: NDArray[Any]) -> NDArray[Any]:
 
 
 def largest_in(flat: NDArray[Any]) -> float:
-    return max(-float(np.minimum.reduce(flat)), float(np.maximum.reduce(flat))) + 0.0
+    """`argmin` and `argmax` find a NaN too, and start in a fifth of the time of `min` and `max`."""
+    low, high = -flat.item(flat.argmin()), flat.item(flat.argmax())
+    return (low if low > high else high) + 0.0  # type: ignore[no-any-return]
 
 
 class Work:
@@ -63,8 +67,8 @@ class Fingerprint:
 
     @classmethod
     def of(cls, flat: NDArray[Any]) -> "Fingerprint":
-        integers = flat.view(f"i{flat.itemsize}")
-        return cls(subset_of(flat), int(np.add.reduce(integers, dtype=integers.dtype)))
+        integers = _INTEGERS[flat.itemsize]
+        return cls(subset_of(flat), int(np.add.reduce(flat.view(integers), None, integers)))
 
     def same(self, other: "Fingerprint") -> bool:
         return self.checksum == other.checksum and self.values.tobytes() == other.values.tobytes()

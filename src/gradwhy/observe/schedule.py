@@ -4,6 +4,7 @@ Budgets count steps and ops, never seconds, so that one script always gets one a
 """
 
 import sys
+from collections.abc import Hashable
 
 from gradwhy.launch.options import Options
 
@@ -14,6 +15,7 @@ LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's l
 WIDEST = 4  # times
 LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
 LONGEST_OPENING = 256
+REPEATS_SHARE = 0.2  # of the opening's budget, for passes in a row that are each like an earlier one
 OPS_BETWEEN_BACKWARDS = 50_000
 OPS_AFTER_WAKING = 10_000
 HEAVY_TRACE = 2_000  # ops behind one loss, from which each trace is felt
@@ -47,10 +49,11 @@ class Window:
 class Schedule:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._sample, self._trace = Window(), Window()
+        self._sample, self._trace, self._batches = Window(), Window(), Window()
         self._sample.extend(0, 0, DENSE_SAMPLES, 0)
         self._opening = True
-        self._opening_ops = 0
+        self._opening_ops = self._repeated_ops = 0
+        self._kinds: set[Hashable] = set()  # of the opening's passes
         self._next_sample = self._next_trace = 0
         self._requests = 0
         self._asked = Window()
@@ -67,7 +70,7 @@ class Schedule:
     def note_graph(self, time: int, ops: int) -> None:
         """Two passes of a large graph show what a third would, unless a symptom asks for more."""
         self._graph = ops
-        if self.is_heavy and time > 1 and not self.was_requested:
+        if self.is_heavy and time > 1 and not (self.was_requested or self._batches.covers(time, sys.maxsize)):
             self._opening = False
             self._trace.close()
             self._asked.close()
@@ -84,6 +87,14 @@ class Schedule:
             self.was_requested = True
             self._trace.extend(time, step, 4, 3)
             self._asked.extend(time, step, 4, 3)
+
+    def request_batches(self, time: int, step: int) -> None:
+        """A few forward passes in a row, for their predictions and targets. Backward need not be followed."""
+        for window in (self._trace, self._batches):
+            window.extend(time, step, 4, 3)
+
+    def is_routine(self, time: int, step: int) -> bool:
+        return not (self.thorough or self._batches.covers(time, step))
 
     def _grant(self, time: int) -> bool:
         """A healthy GAN or mixture of experts keeps asking, so requests are rationed."""
@@ -111,12 +122,18 @@ class Schedule:
         self._next_sample = time + 1 + min(time // 4, _widened(SAMPLE_GAP, time))
         return True
 
-    def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
-        """Whether to trace up to the next backward. `ops` were traced since the last; `curious` buys more of them."""
+    def note_cost(self, time: int, ops: int, kind: Hashable, curious: bool) -> None:
+        """`ops` were traced since the last backward. The opening goes on while it meets new kinds of pass."""
         if self._opening:
             self._opening_ops += ops if time > 1 else 0  # setting up is not a step's cost
+            self._repeated_ops = self._repeated_ops + ops if kind in self._kinds and not curious else 0
+            self._kinds.add(kind)
             budget = self._options.opening_ops * (4 if curious else 1)
-            self._opening = self._opening_ops < budget and time < LONGEST_OPENING
+            is_spent = self._opening_ops >= budget or self._repeated_ops >= REPEATS_SHARE * budget
+            self._opening = not is_spent and time < LONGEST_OPENING
+
+    def traces(self, time: int, step: int) -> bool:
+        """Whether to trace up to the next backward."""
         start = self._options.trace_from
         asked = start is not None and start - 2 <= step < start + 20
         if time >= self._next_trace and not self._trace.covers(time, step):

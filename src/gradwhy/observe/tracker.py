@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwhy.evidence import Evidence, Streak
-from gradwhy.observe.measure import SUM_BOUNDS, Fingerprint, Tensor, bounds_above
+from gradwhy.observe.measure import SUM_BOUNDS, Fingerprint, Tensor, bounds_above, largest_in
 from gradwhy.observe.readings import Reading, Readings
 from gradwhy.observe.registry import Registry, Weight
 from gradwhy.observe.source import sites
@@ -192,7 +192,7 @@ class Tracker:
         elif record.overflow.count or record.non_finite:
             record.non_finite = not math.isfinite(self._measures.largest(tensor) or 0.0)
         else:
-            record.non_finite = not np.isfinite(now.values).all()
+            record.non_finite = not math.isfinite(largest_in(now.values))
 
     def start_sampling(self) -> None:
         if not self.sampling:
@@ -565,5 +565,6 @@ def _move(weight: Weight, start: Fingerprint, now: Fingerprint, gradient: Tensor
 
 
 def _note_birth(tensor: Tensor, weight: Weight, first: Fingerprint) -> None:
-    weight.born_non_finite = bool(np.isinf(first.values).any())  # such as a CRF's forbidden transitions
-    weight.holds_codes = not (tensor.requires_grad or weight.record.reached or np.isfinite(first.values).all())
+    is_finite = math.isfinite(largest_in(first.values))
+    weight.born_non_finite = not is_finite and bool(np.isinf(first.values).any())  # as a CRF's forbidden transitions
+    weight.holds_codes = not (tensor.requires_grad or weight.record.reached or is_finite)

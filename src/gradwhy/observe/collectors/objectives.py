@@ -192,10 +192,12 @@ class ObjectiveCollector(Collector):
                 self._ask_for_more()
 
     def _ask_for_more(self) -> None:
-        steps = self._evidence.steps
+        steps, own, curves = self._evidence.steps, self._curves.current, self._evidence.curves or ()
+        if own is not None and any(own.plays_against(other) or other.plays_against(own) for other in curves):
+            return  # such a loss stays near the constant, and says nothing
         if steps >= max(SETTLING, 1.25 * self._asked):
             self._asked = steps
-            self._loop.schedule.request_trace(self._evidence.time, steps)
+            self._loop.schedule.request_batches(self._evidence.time, steps)
 
     def _note_prediction(self, criterion: Criterion, call: Scored) -> None:
         criterion.head, criterion.scores_from = _head(call.prediction), _head(call.scores_from)

@@ -4,8 +4,10 @@ One cycle goes through the tracker's own code. What that adds to each count and 
 further cycle, so the evidence is what it would have been, at a cost that does not grow with their number.
 """
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from gradwhy.observe.observer import BaseObserver
@@ -21,36 +23,41 @@ def book(
     loop: BaseObserver, curves: TorchCurves, non_finite: TorchNonFinite, cycle: Sequence[Move], taken: list[Any]
 ) -> None:
     """`taken` has the loss or the rate of each. The loop has counted them as they came."""
-    moves = list(itertools.islice(itertools.cycle(cycle), len(taken)))
-    passes = sum(isinstance(move, Pass) for move in moves)
+    times, rest = divmod(len(taken), len(cycle))
+    counts = [(move, times + (index < rest)) for index, move in enumerate(cycle)]
+    passes = sum(count for move, count in counts if isinstance(move, Pass))
     non_finite.note_finite_losses(passes)
     loop.count_passes(-passes)
-    loop.count_update(-sum(isinstance(move, Update) and move.is_first for move in moves))
-    _book_values(loop, curves, non_finite, moves, taken)
-    times, rest = divmod(len(taken), len(cycle))
+    loop.count_update(-sum(count for move, count in counts if isinstance(move, Update) and move.is_first))
+    _book_values(loop, curves, non_finite, cycle, taken)
     counters = list(_counters(loop, cycle)) if times > 1 else []
-    before = [[getattr(owner, name) for name in names] for owner, names in counters]
+    before = [_reader(names)(owner) for owner, names in counters]
     for move in cycle if times else ():
         _repeat(loop, curves, move)
     for (owner, names), values in zip(counters, before, strict=True):
-        for name, old in zip(names, values, strict=True):
-            if (new := getattr(owner, name)) != old:
+        for name, old, new in zip(names, values, _reader(names)(owner), strict=False):
+            if new != old:
                 setattr(owner, name, new + (new - old) * (times - 1))
     for move in cycle[:rest]:
         _repeat(loop, curves, move)
 
 
+@functools.cache
+def _reader(names: tuple[str, ...]) -> Callable[[Any], tuple[int, ...]]:
+    return operator.attrgetter(*names, names[0])  # for a single name it would give no tuple
+
+
 def _book_values(
-    loop: BaseObserver, curves: TorchCurves, non_finite: TorchNonFinite, moves: list[Move], taken: list[Any]
+    loop: BaseObserver, curves: TorchCurves, non_finite: TorchNonFinite, cycle: Sequence[Move], taken: list[Any]
 ) -> None:
     step, unread = loop.evidence.steps, []
-    for move, value in zip(moves, taken, strict=True):
-        if isinstance(move, Update):
+    for move, value in zip(itertools.cycle(cycle), taken):
+        if type(move) is Update:
             step += move.is_first
             for line in move.lines:
                 line.record.series.points[-1].add_rate(value)
-        elif isinstance(move, Pass) and move.line is not None:
-            if isinstance(value, float):
+        elif type(move) is Pass and move.line is not None:
+            if type(value) is float:
                 move.line.record.series.add(step, value)
             else:
                 move.line.record.series.at(step)

@@ -4,6 +4,7 @@ Between samples, each of them is only checked to be like its turn in the cycle, 
 and at any event that needs the tracker, the fast path ends, and the tracker is told what it has missed.
 """
 
+import itertools
 import math
 import sys
 import weakref
@@ -26,6 +27,7 @@ from gradwhy.observe.torch.cycle import Gradients, Move, Moves, Opening, Pass, U
 from gradwhy.observe.torch.guard import is_capturing
 
 OFF, WAITING, IN_BACKWARD, FILLED, IN_STEP = range(5)
+_BETWEEN_MOVES = (WAITING, FILLED)
 SHORTEST = 3  # backward passes, for the fast path to be worth beginning
 LONGEST_REST = 256
 
@@ -35,9 +37,12 @@ Reference = Callable[[], Any]
 class _Turn:
     """A move, with weak references to the tensors that show whether it comes again."""
 
-    def __init__(self, move: Move, tensors: dict[Weight, Reference], sentinel: Weight | None) -> None:
+    def __init__(self, move: Move | None, tensors: dict[Weight, Reference], sentinel: Weight | None) -> None:
         self.move: Any = move
         self.kind = type(move)
+        self.following = self
+        self.caller: Any = getattr(move, "caller", None)
+        self.optimizer: Any = getattr(move, "optimizer", None)
         gradients = move.before if isinstance(move, Pass) else move.gradients if isinstance(move, Update) else ()
         reached = set(move.reached) if isinstance(move, Pass) else set()
         self.empty = [tensors[weight] for weight, has_one in gradients if not has_one]
@@ -46,7 +51,11 @@ class _Turn:
         self.to_fill = [tensors[weight] for weight, has_one in gradients if not has_one and weight in reached]
         self.to_miss = [tensors[weight] for weight, has_one in gradients if not has_one and weight not in reached]
         self.sentinel = tensors[sentinel] if sentinel is not None and sentinel in reached else None
-        self.rates = [(g, *rate_range(g)) for g in move.state.record.groups] if isinstance(move, Update) else []
+        groups = move.state.record.groups if isinstance(move, Update) else []
+        self.rates = [(index, group, *rate_range(group)) for index, group in enumerate(groups)]
+
+
+_NO_TURN = _Turn(None, {}, None)
 
 
 class FastPath(Collector):
@@ -61,6 +70,7 @@ class FastPath(Collector):
         self.taken: list[Any] = []  # for each move so far, its loss or its rate; a loss on a device is a tensor
         self._moves = Moves()
         self._turns: list[_Turn] = []
+        self._turn = _NO_TURN  # the next
         self._caller: tuple[CodeType | None, int] = (None, 0)
         self._gradients: Gradients = ()
         self._before: list[tuple[Tensor, int]] = []
@@ -141,7 +151,9 @@ class FastPath(Collector):
         references = {weight: known.reference(tensor) for weight, tensor in tensors.items()}
         sentinels = self._non_finite.sentinels if self._on_host else {}
         self._turns = [_Turn(move, references, sentinels.get(getattr(move, "path", None))) for move in cycle]
-        self._until, self.phase = self._evidence.time + passes, WAITING
+        for turn, following in itertools.pairwise([*self._turns, self._turns[0]]):
+            turn.following = following
+        self._turn, self._until, self.phase = self._turns[0], self._evidence.time + passes, WAITING
         self._observer.guard.first = self.end
 
     def _back_off(self) -> None:
@@ -153,86 +165,89 @@ class FastPath(Collector):
 
     def begins_backward(self, loss: Tensor, caller: FrameType) -> bool:
         try:
-            self._caller = caller.f_code, caller.f_lasti
-            if self.phase not in (WAITING, FILLED) or self._evidence.time >= self._until:
+            self._caller = where = caller.f_code, caller.f_lasti
+            turn = self._turn
+            if self.phase not in _BETWEEN_MOVES or self._evidence.time >= self._until or turn.kind is not Pass:
                 return False
-            turn = self._turns[len(self.taken) % len(self._turns)]
-            if (
-                turn.kind is not Pass
-                or turn.move.caller[0] is not caller.f_code
-                or turn.move.caller[1] != caller.f_lasti
-            ):
+            if turn.caller[0] is not where[0] or turn.caller[1] != where[1] or type(loss) is not Tensor:
                 return False
-            if type(loss) is not Tensor or private.has_any_mode():
+            if private.has_function_mode() or private.has_dispatch_mode():
                 return False
             for tensor in turn.empty:
                 if tensor().grad is not None:
                     return False
-            before = [(gradient := tensor().grad, private.version(gradient)) for tensor in turn.filled]
-            kept: Any = self._curves.original_of(loss)
+            before = []
+            for tensor in turn.filled:
+                gradient = tensor().grad
+                before.append((gradient, private.own_version(gradient)))
+            curves = self._curves
+            kept: Any = curves.only_original() if curves.originals else loss
             if self._on_host:
-                if not math.isfinite(loss.item() if kept is not loss else 0.0) or not math.isfinite(
-                    kept := kept.item()
-                ):
+                if not math.isfinite(value := loss.item()):
+                    return False
+                if not math.isfinite(kept := value if kept is loss else kept if type(kept) is float else kept.item()):
                     return False
             elif is_capturing() or loss.dim():
                 return False
+            else:
+                kept = kept.detach()
         except Exception:
             return False
-        self._before, self._loss, self.phase = before, kept if self._on_host else kept.detach(), IN_BACKWARD
-        self._curves.release()
+        self._before, self._loss, self.phase = before, kept, IN_BACKWARD
+        curves.originals.clear()
         return True
 
     def ends_backward(self) -> bool:
         try:
             if self.phase != IN_BACKWARD:
                 return False
-            turn = self._turns[len(self.taken) % len(self._turns)]
+            turn = self._turn
             for tensor in turn.to_fill:
                 if tensor().grad is None:
                     return False
             for tensor in turn.to_miss:
                 if tensor().grad is not None:
                     return False
-            for tensor, (old, version), is_reached in zip(turn.filled, self._before, turn.are_reached, strict=True):
-                if (tensor().grad is not old or private.version(old) != version) != is_reached:
+            for index, (old, version) in enumerate(self._before):
+                is_reached = turn.filled[index]().grad is not old or private.own_version(old) != version
+                if is_reached != turn.are_reached[index]:
                     return False
-            if turn.sentinel is not None and not math.isfinite(turn.sentinel().grad.sum().item()):
+            if turn.sentinel is not None and measure.may_be_non_finite(turn.sentinel().grad):
                 return False
         except Exception:
             return False
         self._observer.count_passes(1)
         self.taken.append(self._loss)
-        self._before, self._loss, self.phase = [], None, FILLED
+        self._before, self._loss, self._turn, self.phase = [], None, turn.following, FILLED
         return True
 
     def expects_step_of(self, optimizer: object) -> bool:
-        if self.phase not in (WAITING, FILLED) or self.opened:
+        if self.phase not in _BETWEEN_MOVES or self.opened:
             return False
-        turn = self._turns[len(self.taken) % len(self._turns)]
-        return turn.kind is Update and turn.move.optimizer() is optimizer
+        return self._turn.kind is Update and self._turn.optimizer() is optimizer
 
     def begins_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        if self.phase not in (WAITING, FILLED) or self.opened:
+        turn = self._turn
+        if self.phase not in _BETWEEN_MOVES or self.opened or turn.kind is Pass or turn.optimizer() is not optimizer:
             return False
-        turn = self._turns[len(self.taken) % len(self._turns)]
-        has_closure = bool(args[1:] or kwargs) and any(map(callable, (*args[1:], *kwargs.values())))
-        if turn.kind is not (Opening if has_closure else Update) or turn.move.optimizer() is not optimizer:
-            return False
-        if has_closure:
-            self.opened = optimizer, sys._getframe(2)
+        if (len(args) > 1 or kwargs) and any(map(callable, (*args[1:], *kwargs.values()))):
+            if turn.kind is not Opening:
+                return False
+            self.opened, self._turn = (optimizer, sys._getframe(2)), turn.following
             self.taken.append(None)
-        elif self._counts(turn, optimizer):
+        elif turn.kind is Update and self._counts(turn, optimizer):
             self.phase = IN_STEP
-        return has_closure or self.phase == IN_STEP
+        else:
+            return False
+        return True
 
     def ends_step(self, optimizer: torch.optim.Optimizer, *_: object) -> bool:
-        if self.opened and self.phase == FILLED:
-            turn = self._turns[len(self.taken) % len(self._turns)]
-            if turn.kind is not Update or self.opened[0] is not optimizer or not self._counts(turn, optimizer):
+        if self.phase != IN_STEP:
+            turn = self._turn
+            if not (self.opened and self.phase == FILLED and turn.kind is Update and self.opened[0] is optimizer):
                 return False
-        elif self.phase != IN_STEP:
-            return False
+            if not self._counts(turn, optimizer):
+                return False
         self.phase, self.opened = WAITING, None
         return True
 
@@ -244,15 +259,18 @@ class FastPath(Collector):
             for tensor in turn.empty:
                 if tensor().grad is not None:
                     return False
-            for group, (record, low, high) in zip(optimizer.param_groups, turn.rates, strict=True):
-                if type(rate := group["lr"]) is not float or not low < rate <= high:
+            if len(groups := optimizer.param_groups) != len(turn.rates):
+                return False
+            for index, record, low, high in turn.rates:
+                if type(rate := groups[index]["lr"]) is not float or not low < rate <= high:
                     return False
                 if rate != record.rate:  # the tracker would note the same
                     record.rate, record.peak_rate = rate, max(rate, record.peak_rate)
         except Exception:
             return False
         self._observer.count_update(turn.move.is_first)
-        self.taken.append(optimizer.param_groups[0]["lr"])
+        self.taken.append(groups[0]["lr"])
+        self._turn = turn.following
         return True
 
     # Behind the guard again
@@ -261,7 +279,8 @@ class FastPath(Collector):
         observer, phase, opened, taken = self._observer, self.phase, self.opened, self.taken
         cycle, before, loss = [turn.move for turn in self._turns], self._before, self._loss
         observer.guard.first, self.phase, self.opened = None, OFF, None
-        self._turns, self.taken, self._before, self._loss = [], [], [], None
+        self._turns[-1].following = _NO_TURN  # a ring would keep its weak references until it is collected
+        self._turns, self._turn, self.taken, self._before, self._loss = [], _NO_TURN, [], [], None
         book(observer, self._curves, self._non_finite, cycle, taken)
         if opened:
             observer.stepping.reopen(*opened)

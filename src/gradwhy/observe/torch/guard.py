@@ -19,10 +19,10 @@ class Guard(guard.Guard):
         if private.in_transform() or is_capturing():
             return None
         with private.without_overrides():
-            if not private.has_dispatch_mode():
-                return super()._unseen(action, args, kwargs)
-            with private.without_dispatch_modes():
-                return super()._unseen(action, args, kwargs)
+            if private.has_dispatch_mode():
+                with private.without_dispatch_modes():
+                    return super()._unseen(action, args, kwargs)
+            return action(*args, **kwargs) if self.first is None else super()._unseen(action, args, kwargs)
 
     def around(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[..., Any]:
         wrapper = super().around(original, *args, **kwargs)

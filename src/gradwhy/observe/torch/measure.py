@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 import zlib
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from gradwhy.evidence import Parameter
-from gradwhy.observe.measure import BUCKETS, Fingerprint, Work, largest_in, subset_stride
+from gradwhy.observe.measure import BUCKETS, Fingerprint, Work, largest_in, subset_of, subset_stride
 from gradwhy.observe.source import sites
 from gradwhy.observe.torch import homes, nodes, private
 from gradwhy.store import DTYPES
@@ -19,7 +20,9 @@ from gradwhy.store.buffer import Copy
 
 SMALL = 1 << 20  # elements; above that torch's threads win
 DIGESTED = 4096  # values that stand for a tensor in its digest
+SCANNED = 8192  # bytes
 
+_TOP_BYTE = 3 if sys.byteorder == "little" else 0
 _Memory: Any = ctypes.c_char * (8 * SMALL)
 _NUMPY: dict[torch.dtype, np.dtype[Any]] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
 _ORDINARY = (Tensor, nn.Parameter)
@@ -134,6 +137,16 @@ def total(tensor: Tensor) -> float | None:
     return size if size is not None and math.isfinite(size) else result
 
 
+def may_be_non_finite(tensor: Tensor) -> bool:
+    """Of one on the host. Looking for the top byte of an infinity or a NaN is quicker than any op."""
+    if type(tensor) is Tensor and tensor.dtype is torch.float32 and tensor.layout is torch.strided:
+        if (size := tensor.nbytes) <= SCANNED and tensor.is_cpu and tensor.is_contiguous():
+            if (start := tensor.data_ptr()) > 4 * tensor.storage_offset():
+                tops = _Memory.from_address(start)[_TOP_BYTE:size:4]
+                return 0x7F in tops or 0xFF in tops
+    return not math.isfinite(tensor.sum().item())
+
+
 def _flat(values: Tensor) -> Tensor:
     if not values.is_contiguous():  # such as channels-last, which would otherwise be copied whole
         values = values.permute(sorted(range(values.dim()), key=values.stride, reverse=True))
@@ -154,6 +167,8 @@ def _to_numpy(values: Tensor) -> NDArray[Any]:
 
 
 def subset(tensor: Tensor) -> NDArray[Any] | None:
+    if (array := _in_numpy(tensor)) is not None:
+        return subset_of(array)
     values = plain(tensor)
     return None if values is None or tensor.layout is not torch.strided else _to_numpy(spread(values))
 

@@ -50,7 +50,11 @@ LOADER_WORKER = torch.utils.data._utils.worker.WorkerInfo  # one is built in eac
 FUNCTIONAL_GRADIENT = torch._functorch.eager_transforms, "grad_and_value_impl"
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
 in_function_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+has_dispatch_mode: Callable[[], int] = _C._len_torch_dispatch_stack
+has_function_mode: Callable[[], int] = _C._len_torch_function_stack
 is_view = Tensor._is_view
+own_version: Callable[[Tensor], int] = operator.attrgetter("_version")  # of a tensor that is no subclass
+_RECORDING_MODES = _C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY
 
 
 def mode_stack() -> list[Any]:
@@ -73,23 +77,14 @@ def in_transform() -> bool:
     return bool(
         _C._are_functorch_transforms_active()
         or _C._get_tracing_state() is not None
-        or _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
-        or _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+        or (has_dispatch_mode() and any(_C._get_dispatch_mode(key) is not None for key in _RECORDING_MODES))
     )
-
-
-def has_any_mode() -> bool:
-    return bool(_C._len_torch_function_stack() or _C._len_torch_dispatch_stack())
 
 
 def norms(tensors: list[Tensor], order: float) -> list[Tensor]:
     """Of tensors of one dtype on one device, in one call. Squares would overflow in half precision."""
     wide = torch.promote_types(tensors[0].dtype, torch.float32)
     return list(torch._foreach_norm(tensors, order, dtype=wide if order == 2 else None))
-
-
-def has_dispatch_mode() -> bool:
-    return bool(_C._len_torch_dispatch_stack())
 
 
 def in_custom_function() -> bool:

@@ -20,7 +20,7 @@ MAX_SCALED = 8
 class TorchCurves(CurveCollector):
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
-        self._originals: list[tuple[Callable[[], object], Loss]] = []  # each with what was made of it
+        self.originals: list[tuple[Callable[[], object], Loss]] = []  # each with what was made of it
         self._unread = 0
 
     def install(self) -> None:
@@ -35,14 +35,14 @@ class TorchCurves(CurveCollector):
         """The next backward is for this loss, whatever it starts from."""
         made = weakref.ref(scaled) if scaled is not None else lambda: None
         kept = Tensor.detach(loss) if isinstance(loss, Tensor) else loss
-        self._originals = [*self._originals[-MAX_SCALED:], (made, kept)]
+        self.originals = [*self.originals[-MAX_SCALED:], (made, kept)]
 
     def losses_of(self, backward: Backward) -> list[Any]:
         losses: list[Any] = backward.roots
-        if self._originals:
-            own = [pair for pair in self._originals if any(pair[0]() is root for root in losses)]
-            losses = [loss for _, loss in own or self._originals]
-            self._originals = [pair for pair in self._originals if own and not any(pair is used for used in own)]
+        if self.originals:
+            own = [pair for pair in self.originals if any(pair[0]() is root for root in losses)]
+            losses = [loss for _, loss in own or self.originals]
+            self.originals = [pair for pair in self.originals if own and not any(pair is used for used in own)]
         return losses if all(isinstance(loss, float) or loss.numel() == 1 for loss in losses) else []
 
     def read(self, losses: list[Any], then: Callable[[float], object]) -> None:
@@ -62,11 +62,9 @@ class TorchCurves(CurveCollector):
         if self._unread >= MAX_UNREAD:  # a long evaluation, with no backward to fetch them
             readings.fetch()
 
-    def original_of(self, loss: Tensor) -> Loss:
-        """For the fast path. Raises if there is more than one that it may have been made of."""
-        if not self._originals:
-            return loss
-        ((_, original),) = self._originals
+    def only_original(self) -> Loss:
+        """For the fast path. Raises if there is more than one that a loss may have been made of."""
+        ((_, original),) = self.originals
         return original
 
     def add_later(self, unread: list[tuple[Any, int, Tensor]]) -> None:
@@ -90,7 +88,7 @@ class TorchCurves(CurveCollector):
             self.release()
 
     def release(self) -> None:
-        self._originals = []
+        self.originals = []
 
 
 def _mean(tensor: Tensor) -> float | None:

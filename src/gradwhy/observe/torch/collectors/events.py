@@ -21,6 +21,7 @@ from gradwhy.observe.torch.models import parameters_below
 from gradwhy.observe.trace.dataflow import Gap
 
 _NO_GRAD = torch.no_grad.__enter__.__code__
+_SCALER = torch.amp.GradScaler.update.__code__.co_filename
 _DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
 
 
@@ -84,14 +85,19 @@ class Events:
         for tensor in parameters_below(module) if self._evidence.time else ():
             self._registry.add(tensor).record.reloads += 1
 
-    def is_same_block(self, switcher: FrameType) -> bool:
-        """Whether it is `no_grad` on the line that switched last. An agent enters that block at every action."""
-        last, self._switch.block = self._switch.block, None
-        if switcher.f_code is not _NO_GRAD or not ((frame := switcher.f_back) and (caller := frame.f_back)):
-            return False
-        if sites.known_kind(frame.f_code.co_filename) == sites.USER:
-            self._switch.block = frame.f_code, frame.f_lasti, caller.f_code, caller.f_lasti
-        return last is not None and last == self._switch.block
+    def is_nothing_new(self, switcher: FrameType) -> bool:
+        """Whether it is a scaler's own `no_grad`, or that on the line that switched last, as at each act of an agent."""
+        block = None
+        if switcher.f_code is _NO_GRAD and (frame := switcher.f_back) and (caller := frame.f_back):
+            code = frame.f_code
+            if code.co_filename == _SCALER:
+                return True
+            if sites.known_kind(code.co_filename) == sites.USER:
+                block = code, frame.f_lasti, caller.f_code, caller.f_lasti
+                if block == self._switch.block:
+                    return True
+        self._switch.block = block
+        return False
 
     def gradients_disabled(self) -> None:
         """Called just before they go from on to off."""

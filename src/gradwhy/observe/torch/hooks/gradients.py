@@ -120,11 +120,12 @@ def _grad_mode(observer: Observer) -> None:
         if context.mode:
             disabling()
 
+    fast_path, mode, events = observer.fast_path, observer.mode, observer.events
+
     def beside_the_point() -> object:
-        fast_path = observer.fast_path
-        if not torch.is_grad_enabled() or fast_path.phase == IN_STEP or fast_path.opened or observer.active_steps:
+        if fast_path.phase == IN_STEP or not torch.is_grad_enabled() or fast_path.opened or observer.active_steps:
             return True
-        return observer.events.is_same_block(sys._getframe(2)) and not (observer.mode.placed or observer.tracing)
+        return events.is_nothing_new(sys._getframe(2)) and not (mode.placed or mode.allowance > 0)
 
     guard.passing |= {switching, entering_inference}
     guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=beside_the_point)
