@@ -158,3 +158,60 @@ def test_a_long_unroll_is_traced_twice_unless_a_symptom_asks_for_more():
     healthy = run_source(UNROLLED.format(late=99))
     assert healthy.processes[0].traces <= 2 and not healthy.alarms
     check_faulty(run_source(UNROLLED.format(late=8)), ["graph-cut"], ["state.detach()"])
+
+
+MANY = """
+layers = nn.ModuleList(nn.Linear(4, 1) for _ in range(250))
+optimizer = torch.optim.Adam(layers.parameters(), lr=0.05)
+for step in range(30):
+    x = torch.randn(16, 4)
+    outputs = [layer(x) for layer in layers]
+    outputs[0] = outputs[0].sign() if step >= {late} else outputs[0]
+    optimizer.zero_grad()
+    F.mse_loss(torch.stack(outputs).mean(0), x[:, :1]).backward()
+    optimizer.step()
+"""
+
+
+def test_very_many_tensors_are_measured_less_often_unless_a_symptom_asks_for_more():
+    (healthy,) = run_source(MANY.format(late=99)).processes
+    assert healthy.traces <= 4 and 4 <= max(each.zero.samples for each in healthy.parameters.values()) <= 10
+    check_faulty(run_source(MANY.format(late=5)), ["zero-gradient"], ["sign()"])
+
+
+SMALL = """
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
+for step in range(100):
+    x = torch.randn(256, 4)
+    for _ in range({extra_ops}):
+        x.abs()
+    optimizer.zero_grad()
+    F.mse_loss(net(x), x[:, :1]).backward()
+    optimizer.step()
+"""
+
+
+def test_the_opening_trace_goes_on_only_while_it_meets_new_kinds_of_pass():
+    alike, varied = (run_source(SMALL.format(extra_ops=ops)).processes[0].traces for ops in ("10", "step // 5"))
+    assert 8 < alike < varied / 2
+
+
+GAN = """
+critic, generator = nn.Linear(4, 1), nn.Linear(4, 4)
+first, second = (torch.optim.Adam(net.parameters(), lr=1e-3) for net in (critic, generator))
+error, ones = F.binary_cross_entropy_with_logits, torch.ones(16, 1)
+for step in range(400):
+    fake = generator(torch.randn(16, 4))
+    first.zero_grad()
+    (error(critic(torch.randn(16, 4)), ones) + error(critic(fake.detach()), 1 - ones)).backward()
+    first.step()
+    second.zero_grad()
+    error(critic(fake), ones).backward()
+    second.step()
+"""
+
+
+def test_a_gan_at_chance_is_not_traced_to_see_whether_it_beats_a_constant():
+    outcome = run_source(GAN, opening_ops=0)
+    assert not outcome.alarms and outcome.processes[0].traces < 30

@@ -1,11 +1,12 @@
 """Runs that are cut short, faults on steps that were not traced, and evidence that must not grow."""
 
 import pytest
-from answers import answer, check_faulty, check_healthy
+from answers import answer, check_answer, check_faulty, check_healthy
 from harness import run_case, run_source
 from paths import CASES
 
 from gradwhy import store
+from gradwhy.observe import schedule
 
 TORCH_CASES = CASES / "torch"
 LOOP = """
@@ -167,3 +168,31 @@ def test_a_rebound_weight_is_named_when_backward_raises(update):
 def test_the_first_steps_of_a_long_warm_up_raise_no_alarm():
     warm_up = "optimizer.param_groups[0]['lr'] = 1e-9 * (step + 1)"
     assert not run_source(LOOP.format(fault=warm_up, steps=100, start=0), steps=20).alarms
+
+
+def as_if_huge(_):
+    schedule.MANY_TENSORS, schedule.TENSORS_PER_PASS = 0, 1
+
+
+@pytest.mark.parametrize("name", ["ok-private-microbatch-clipping", "saliency-probe-clears-accumulation"])
+def test_accumulation_is_judged_rightly_if_the_trace_ends_before_the_first_step(name):
+    case = TORCH_CASES / name
+    check_answer(case, run_case(case, sabotage=as_if_huge))
+
+
+@pytest.mark.parametrize("late", [101, 117])
+def test_batches_that_are_cleared_away_late_in_a_run_are_all_counted(late):
+    source = f"""
+    net = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.05)
+    for step in range(220):
+        for x in torch.randn(4, 8, 4):
+            if step >= {late}:
+                net.weight.grad = net.bias.grad = None
+            F.mse_loss(net(x), x[:, :1] + torch.randn(8, 1) / 4).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    """
+    outcome = run_source(source, opening_ops=0)
+    check_faulty(outcome, ["grad-cleared"], ["net.bias.grad = None"])
+    assert "3 of its 4 batches" in outcome.alarms[0].message

@@ -89,7 +89,7 @@ class Curve(Struct, omit_defaults=True):
     uphill: Streak = field(default_factory=Streak)  # an update went along the gradient, and not against it
 
     def plays_against(self, other: "Curve") -> bool:
-        """It is scored by weights that only the other trains. A probe on an encoder only reads them, and is not read."""
+        """It is scored by weights that only the other trains. A probe only reads its encoder, and is not read."""
         theirs, ours = set(other.trains) - set(self.trains), set(self.trains) - set(other.trains)
         mutual = theirs & set(self.reads) and ours & set(other.reads)
         return bool(ours and (theirs & set(self.reaches) or mutual))

@@ -217,8 +217,8 @@ class Loop(ABC):
                 self._allow(0)
                 self.schedule.sample_next(time)  # some symptoms only show in two steps in a row
 
-    def plan_trace(self, graph: int | None = None) -> None:
-        """`graph` is the number of ops behind the loss, after a backward that was traced."""
+    def plan_trace(self, graph: tuple[int, int] | None = None) -> None:
+        """`graph` is the number of ops and of weights behind the loss, after a backward that was traced."""
         evidence, tracker = self.evidence, self.tracker
         if tracker.wants_trace or self.blame.wants_trace:
             self.schedule.request_trace(evidence.time, evidence.steps)
@@ -228,7 +228,7 @@ class Loop(ABC):
         traced, self.mode.traced = self.mode.traced, 0
         cost = traced + self.registry.measure.work.take() // schedule.ELEMENTS_PER_OP
         if graph is not None:
-            self.schedule.note_graph(evidence.time, graph)
+            self.schedule.note_graph(evidence.time, *graph)
         self.schedule.note_cost(evidence.time, cost, (evidence.last_backward, traced), self.curious)
         self._complete = self.schedule.traces(evidence.time, evidence.steps)
         if not self._complete and (traced or self.tracing):
@@ -335,11 +335,12 @@ class Loop(ABC):
             self.write_if_due(now=error is not None)
         self.place_mode()
 
-    def _graph_size(self, backward: Backward) -> int | None:
+    def _graph_size(self, backward: Backward) -> tuple[int, int] | None:
         if backward.loss is None:
             return None
         is_large = self.mode.traced > schedule.HEAVY_TRACE  # or it is not worth counting
-        return sum(op.graph for op in ancestry([backward.loss], self.evidence.time)) if is_large else 0
+        ops = sum(op.graph for op in ancestry([backward.loss], self.evidence.time)) if is_large else 0
+        return ops, backward.loss.joined.bit_count()
 
     def _after_gradients(self, backward: Backward, result: Any) -> None:
         self._collect(backward, result)
@@ -379,7 +380,11 @@ class Loop(ABC):
 
     def write_if_due(self, now: bool = False) -> None:
         time = self.evidence.time
-        if now or (time <= 64 and time.bit_count() == 1) or not self.recorder.writing:
+        if (
+            now
+            or (time <= (1 if self.schedule.is_heavy else 64) and time.bit_count() == 1)
+            or not self.recorder.writing
+        ):
             self.recorder.write()
 
     def check_limit(self) -> None:

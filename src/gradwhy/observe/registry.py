@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradwhy.evidence import Attempt, Blocker, Evidence, Parameter, Registration, Site
@@ -39,61 +40,63 @@ class Place(NamedTuple):
         return self._replace(path=f"{self.path}.{name}" if self.path and name else self.path or name)
 
 
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Weight:
     """A parameter's record, and the passing state from which the record is kept."""
 
-    def __init__(self, record: Parameter, where: CallStack) -> None:
-        self.record = record
-        self.where = where
-        self.key = 0  # its tensor's id
-        self.listed = False
-        self.held = False
-        self.functional = False  # trained without `requires_grad`: by `torch.func`, or on a gradient that it is handed
-        self.home: Home | None = None
-        self.stands_for: list[Weight] = []  # it is a library's buffer for these, and is not reported itself
-        self.taken = False  # its gradient is gone from `.grad` when backward ends
-        self.in_forward = False
-        self.rewrapped = False  # made from a value that had a graph
-        self.frozen_where: CallStack | None = None
-        self.frozen_when_read: CallStack | None = None
-        self.gradient_read = False
-        self.hooked_where: CallStack | None = None
-        self.updates = 0
-        self.latest_blockers: list[Blocker] = []
+    record: Parameter
+    where: CallStack
+    key: int = 0  # its tensor's id
+    listed: bool = False
+    held: bool = False
+    functional: bool = False  # trained without `requires_grad`: by `torch.func`, or on a gradient that it is handed
+    home: Home | None = None
+    stands_for: "list[Weight]" = field(
+        default_factory=list
+    )  # it is a library's buffer for these, and is not reported itself
+    taken: bool = False  # its gradient is gone from `.grad` when backward ends
+    in_forward: bool = False
+    rewrapped: bool = False  # made from a value that had a graph
+    frozen_where: CallStack | None = None
+    frozen_when_read: CallStack | None = None
+    gradient_read: bool = False
+    hooked_where: CallStack | None = None
+    updates: int = 0
+    latest_blockers: list[Blocker] = field(default_factory=list)
 
-        self.reached_time = 0
-        self.reached_step = -1
-        self.active_time = 0  # when it was built or woken
-        self.stepped_time = 0
-        self.read_time = 0  # of its gradient, for an update by hand
-        self.direct = False  # the last gradient was returned to the caller, not put in `.grad`
-        self.external = False  # the user's code fills `.grad`
-        self.passed_over = False  # what its gradient holds is noise from a backward that did not reach it
-        self.replaces = False  # a backward writes its gradient over the last one, instead of adding to it
-        self.may_add = False  # `replaces` is only assumed
-        self.overwritten = 0  # backward passes that were lost that way since the last update
-        self.backward_path: Hashable = None
-        self.pending = 0  # backward passes in `.grad` that no step has used
-        self.lost = 0
-        self.began_empty = False  # it had no gradient when the backward passes for its last step began
-        self.left_over = 0  # times that it had one, after a step for which it had none
-        self.gradient: float | None = None  # after the last backward, if that was sampled
-        self.largest_pending = 0.0  # that `.grad` has been while it accumulated for this step
-        self.cancels_time = -1  # of the last backward that was traced for that
-        self.gradient_norm: Reading | None = None  # of one that was taken, for the history
-        self.step_gradient: float | None = None
-        self.consumed = 0.0
-        self.carry: bool | None = None
-        self.fed_since_mark = False
-        self.mark: Fingerprint | None = None  # at the last backward that was sampled
-        self.mark_time = -1
-        self.before_step: Fingerprint | None = None
-        self.after_step: Fingerprint | None = None
-        self.settled_time = 0  # of the last step that was sampled
-        self.step_moved = False
-        self.redrawn = False
-        self.born_non_finite = False
-        self.holds_codes = False  # frozen, with NaN in it from the start, as packed 4-bit codes are when read as floats
+    reached_time: int = 0
+    reached_step: int = -1
+    active_time: int = 0  # when it was built or woken
+    stepped_time: int = 0
+    read_time: int = 0  # of its gradient, for an update by hand
+    direct: bool = False  # the last gradient was returned to the caller, not put in `.grad`
+    external: bool = False  # the user's code fills `.grad`
+    passed_over: bool = False  # what its gradient holds is noise from a backward that did not reach it
+    replaces: bool = False  # a backward writes its gradient over the last one, instead of adding to it
+    may_add: bool = False  # `replaces` is only assumed
+    overwritten: int = 0  # backward passes that were lost that way since the last update
+    backward_path: Hashable = None
+    pending: int = 0  # backward passes in `.grad` that no step has used
+    lost: int = 0
+    began_empty: bool = False  # it had no gradient when the backward passes for its last step began
+    left_over: int = 0  # times that it had one, after a step for which it had none
+    gradient: float | None = None  # after the last backward, if that was sampled
+    largest_pending: float = 0.0  # that `.grad` has been while it accumulated for this step
+    cancels_time: int = -1  # of the last backward that was traced for that
+    gradient_norm: Reading | None = None  # of one that was taken, for the history
+    step_gradient: float | None = None
+    consumed: float = 0.0
+    carry: bool | None = None
+    fed_since_mark: bool = False
+    mark: Fingerprint | None = None  # at the last backward that was sampled
+    mark_time: int = -1
+    before_step: Fingerprint | None = None
+    after_step: Fingerprint | None = None
+    settled_time: int = 0  # of the last step that was sampled
+    step_moved: bool = False
+    redrawn: bool = False
+    born_non_finite: bool = False
+    holds_codes: bool = False  # frozen, with NaN in it from the start, as packed 4-bit codes are when read as floats
 
     def note_attempt(self, attempt: Attempt) -> None:
         self.record.attempt = attempt
@@ -131,6 +134,8 @@ class Weight:
         if known is not None:
             blockers.remove(known)
             blocker.seen, blocker.before_step = known.seen, known.before_step
+            if blocker.flat and not blocker.arrives:  # this trace did not follow backward, and an earlier one may have
+                blocker.arrives, blocker.operand, blocker.detail = known.arrives, known.operand, known.detail
         blocker.seen += 1
         blocker.time = time
         blockers.append(blocker)

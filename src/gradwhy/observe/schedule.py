@@ -8,7 +8,7 @@ from collections.abc import Hashable
 
 from gradwhy.launch.options import Options
 
-DENSE_SAMPLES = 12  # every backward is sampled until then
+FIRST_SAMPLES, DENSE_SAMPLES = 3, 12  # every backward is sampled until then: with many tensors, and with few
 SAMPLE_GAP = 64
 TRACE_GAP = 400
 LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's length
@@ -19,6 +19,8 @@ REPEATS_SHARE = 0.2  # of the opening's budget, for passes in a row that are eac
 OPS_BETWEEN_BACKWARDS = 50_000
 OPS_AFTER_WAKING = 10_000
 HEAVY_TRACE = 2_000  # ops behind one loss, from which each trace is felt
+MANY_TENSORS = 400  # from which each sample and each trace is felt
+TENSORS_PER_PASS = 100  # of those, for each backward that goes by between two samples
 HEAVY_OPS_PER_PASS = 50  # of those, for each backward that goes by between two routine traces
 IDLE_RUNS, FEWEST_IDLE_RUNS = 256, 32  # of one layer without a graph, before the first backward
 ELEMENTS_PER_OP = 5_000  # measuring this many costs about as much as tracing one op
@@ -50,7 +52,7 @@ class Schedule:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._sample, self._trace, self._batches = Window(), Window(), Window()
-        self._sample.extend(0, 0, DENSE_SAMPLES, 0)
+        self._sample.extend(0, 0, FIRST_SAMPLES, 0)
         self._opening = True
         self._opening_ops = self._repeated_ops = 0
         self._kinds: set[Hashable] = set()  # of the opening's passes
@@ -60,16 +62,17 @@ class Schedule:
         for window in (self._trace, self._asked):
             window.extend(0, 0, 3, 2)
         self._graph = 0
+        self._rest = 0  # backward passes between samples, on account of many tensors
         self.was_requested = False  # a trace, since the start
         self.thorough = True  # whether a trace follows backward too; the routine ones only look for inert terms
 
     @property
     def is_heavy(self) -> bool:
-        return self._graph > HEAVY_TRACE
+        return self._graph > HEAVY_TRACE or self._rest > 0
 
-    def note_graph(self, time: int, ops: int) -> None:
+    def note_graph(self, time: int, ops: int, tensors: int) -> None:
         """Two passes of a large graph show what a third would, unless a symptom asks for more."""
-        self._graph = ops
+        self._graph, self._rest = ops, tensors // TENSORS_PER_PASS if tensors > MANY_TENSORS else 0
         if self.is_heavy and time > 1 and not (self.was_requested or self._batches.covers(time, sys.maxsize)):
             self._opening = False
             self._trace.close()
@@ -92,6 +95,10 @@ class Schedule:
         """A few forward passes in a row, for their predictions and targets. Backward need not be followed."""
         for window in (self._trace, self._batches):
             window.extend(time, step, 4, 3)
+
+    def prolong_opening(self) -> None:
+        """This pass has told something new, though it is like an earlier one."""
+        self._repeated_ops = 0
 
     def is_routine(self, time: int, step: int) -> bool:
         return not (self.thorough or self._batches.covers(time, step))
@@ -119,7 +126,8 @@ class Schedule:
             self._sample.extend(time, step, 1, 1)
         if not self._sample.covers(time, step):
             return False
-        self._next_sample = time + 1 + min(time // 4, _widened(SAMPLE_GAP, time))
+        gap = max(time // 4 if time + 1 >= DENSE_SAMPLES else 0, min(self._rest, 2 * time))
+        self._next_sample = time + 1 + min(gap, _widened(SAMPLE_GAP, time))
         return True
 
     def note_cost(self, time: int, ops: int, kind: Hashable, curious: bool) -> None:
@@ -141,7 +149,6 @@ class Schedule:
         if not (self._opening or asked or self._trace.covers(time, step)):
             return False
         self.thorough = self._opening or asked or self._asked.covers(time, step)
-        self._next_trace = (
-            time + 2 + min(max(time * 2 // 3, self._graph // HEAVY_OPS_PER_PASS), _widened(TRACE_GAP, time))
-        )
+        gap = max(time * 2 // 3, self._graph // HEAVY_OPS_PER_PASS, 2 * self._rest)
+        self._next_trace = time + 2 + min(gap, _widened(TRACE_GAP, time))
         return True

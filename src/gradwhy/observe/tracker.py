@@ -142,6 +142,7 @@ class Tracker:
         record, old, stepped = weight.record, weight.mark, weight.after_step
         now = weight.mark = self._readings.fingerprint(tensor)
         adjacent, fed = weight.mark_time == self._evidence.time - 1, weight.fed_since_mark
+        stepped_unseen = weight.held and not adjacent and weight.stepped_time > weight.mark_time
         weight.mark_time, weight.after_step, weight.fed_since_mark = self._evidence.time, None, False
         redrawn, weight.redrawn = weight.redrawn, False
         record.unreadable = now is None and not record.fed
@@ -167,7 +168,7 @@ class Tracker:
             if fed and not (weight.held and weight.stepped_time > weight.reached_time - 1):
                 self.note(record.unchanged, True)
             return False
-        weight.lost = 0
+        weight.lost = weight.lost if stepped_unseen else 0
         if not fed:
             decayed = record.moved_without_gradient.count and not adjacent  # in steps that we did not sample
             between_steps = adjacent and weight.stepped_time < self._evidence.time
@@ -237,7 +238,7 @@ class Tracker:
             weight.lost = weight.lost + weight.pending if same_loop else 0
             weight.pending = 0
             weight.record.discarded += 1
-            if same_loop and self.sampling and self._cleared_by:
+            if same_loop and self.sampling and self._cleared_by and self._cleared_time == self._evidence.time - 1:
                 weight.record.cleared_at = self._cleared_by.site()
 
     def gradients_before(self) -> tuple[tuple[Weight, bool], ...]:
@@ -485,6 +486,8 @@ class Tracker:
         weight, record = state.weight, state.weight.record
         if not state.fresh and size and size != weight.step_gradient and state.unreached and not weight.passed_over:
             weight.external = weight.external or not record.reached
+        if state.lost and state.cleared_by and size and size != weight.gradient:
+            weight.external = True  # cleared after its last backward too, and filled again, as in private training
         if weight.external and size is not None and math.isfinite(size):
             record.gradient, record.handed_gradient = max(record.gradient, size), True
         weight.step_gradient = size
@@ -498,7 +501,7 @@ class Tracker:
             if weight.gradient and (state.empty or size or not (weight.home and weight.home.sharded)):
                 self._note_cleared(weight, size == 0, state.cleared_by)
             if size and (state.lost or state.whole_cycle):
-                self.note(record.partly_cleared, bool(state.lost) and not weight.external)
+                self._watch(record.partly_cleared, bool(state.lost) and not weight.external)
                 record.batches_lost = state.lost or record.batches_lost
             if size:
                 self._consume(weight, size)

@@ -43,7 +43,8 @@ def cleared(context: Context) -> Iterator[Finding]:
 
 
 def _mostly_lost(p: Parameter, losing: Streak) -> bool:
-    return losing.hits >= 0.8 * losing.samples and losing.hits > (p.batches_lost < 4)
+    began_late = losing.holds and losing.count >= 5
+    return began_late or (losing.hits >= 0.8 * losing.samples and losing.hits > (p.batches_lost < 4))
 
 
 def _step_outside_loop(context: Context, found: list[Parameter], batches: int) -> Finding:

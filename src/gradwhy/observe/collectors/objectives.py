@@ -24,6 +24,7 @@ MAX_CALLS = 256  # between two backward passes
 # While a model is this close to the constant, more batches are traced, to tell which is better.
 CLOSE = 0.9
 SETTLING = 48  # steps
+ENOUGH_LABELS, ENOUGH_VALUES = 1024, 2048  # samples, for the constant's score to be known within a few percent
 
 Key = tuple[int, Hashable, Kind]  # the curve, the line and the kind
 
@@ -74,6 +75,10 @@ class ObjectiveCollector(Collector):
     @property
     def is_full(self) -> bool:
         return len(self._scored) >= MAX_CALLS
+
+    @property
+    def wants_inputs(self) -> bool:
+        return self._evidence.backwards < 4 and len(self._inputs) < MAX_CALLS // 2
 
     def note_call(self, op: Op, call: Scored) -> None:
         self._scored[op.serial] = call
@@ -188,6 +193,8 @@ class ObjectiveCollector(Collector):
                 *criterion.scores[1 - MAX_SCORES :],
                 Score(self._evidence.steps, round(count), score, constant),
             ]
+            if criterion.samples < (ENOUGH_LABELS if criterion.kind in ("cross-entropy", "binary") else ENOUGH_VALUES):
+                self._loop.schedule.prolong_opening()
             if score > CLOSE * constant and not criterion.teachers:
                 self._ask_for_more()
 

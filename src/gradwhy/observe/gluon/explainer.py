@@ -50,7 +50,7 @@ class _Splitter(Observer):
         self._shares: Shares | None = None
         self.tracer.on_backward_output = self._keep_inner
 
-    def plan_trace(self, graph: int | None = None) -> None:
+    def plan_trace(self, graph: tuple[int, int] | None = None) -> None:
         self.tracer.allowance, self.tracer.probing = MAX_OPS if self.guard.open else 0, False
 
     def _halt(self, error: Exception) -> None:

@@ -47,6 +47,6 @@ def tensors_in(values: Any, depth: int = 3) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif depth > 1 and isinstance(value, list | tuple) and len(value) <= MAX_OPERANDS:
+        elif depth > 1 and isinstance(value, (list, tuple)) and len(value) <= MAX_OPERANDS:
             found += tensors_in(value, depth - 1)
     return found

@@ -24,12 +24,19 @@ class TorchCurves(CurveCollector):
         self._unread = 0
 
     def install(self) -> None:
-        def scaled(args: tuple[Any, ...], result: object, _: object) -> None:
-            if len(args) > 1 and isinstance(result, Tensor) and result is not args[1]:
-                self.stands_for(args[1], result)
+        guard = self._loop.guard
 
-        self._loop.guard.passing.add(scaled)
-        self._loop.guard.wrap(torch.amp.GradScaler, "scale", after=scaled)
+        def scale(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            if len(args) > 1 and result is not args[1] and isinstance(result, Tensor):
+                if guard.first is not None and not self.originals and measure.is_plain_number(args[1]):
+                    self.originals.append((weakref.ref(result), args[1].item()))  # on the fast path
+                else:
+                    guard.run(self.stands_for, args[1], result)
+            return result
+
+        guard.passing.add(self.stands_for)
+        guard.patches.set(torch.amp.GradScaler, "scale", guard.instead(torch.amp.GradScaler.scale, scale))
 
     def stands_for(self, loss: Loss, scaled: Tensor | None = None) -> None:
         """The next backward is for this loss, whatever it starts from."""

@@ -86,7 +86,7 @@ class Events:
             self._registry.add(tensor).record.reloads += 1
 
     def is_nothing_new(self, switcher: FrameType) -> bool:
-        """Whether it is a scaler's own `no_grad`, or that on the line that switched last, as at each act of an agent."""
+        """Whether it is a scaler's own `no_grad`, or that on the line that switched last, as when an agent acts."""
         block = None
         if switcher.f_code is _NO_GRAD and (frame := switcher.f_back) and (caller := frame.f_back):
             code = frame.f_code

@@ -175,7 +175,7 @@ class TorchObjectives(ObjectiveCollector):
     # What goes into the model, and shapes that do not match
 
     def _layer(self, call: Call, op: Op) -> None:
-        if call.sources[0] is None and self._evidence.backwards < 4 and not measure.is_mapped(call.tensors[0]):
+        if call.sources[0] is None and self.wants_inputs and not measure.is_mapped(call.tensors[0]):
             self.note_input(op, scoring.described(call.tensors[0]), op.where or sites.here())
 
     def _crossing(self, call: Call, _: object, op: Op | None) -> None:

@@ -50,12 +50,13 @@ class SchedulesCollector(Collector):
         def step(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
+            has_argument = bool(args[1:] or kwargs) and any(each is not None for each in (*args[1:], *kwargs.values()))
             try:  # torch's warning about the order of the steps names its caller
                 result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            guard.run(self._stepped, args[0], any(value is not None for value in (*args[1:], *kwargs.values())))
+            guard.run(self._stepped, args[0], has_argument)
             return result
 
         private.never_compile(step, callees=False)
@@ -137,4 +138,4 @@ def _rate(scheduler: Any) -> float | None:
 
 def _number(value: object) -> float | None:
     """Not that of a tensor, which may be on a device."""
-    return float(value) if isinstance(value, int | float) else None
+    return float(value) if isinstance(value, (int, float)) else None

@@ -32,7 +32,7 @@ class Origins:
         self._by_node.clear()
 
     def before(self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], _: FrameType | None) -> Any:
-        self.under_dispatch_mode |= private.has_dispatch_mode()
+        self.under_dispatch_mode |= bool(private.has_dispatch_mode())
         for node in map(nodes.node_of, tensors_in((*args, *kwargs.values()))):
             if nodes.is_custom(node) and private.sequence_number(node) >= self._next:  # no op makes its node
                 self._by_node.setdefault(nodes.number(node), Origin("", sites.here(), None, 0))
