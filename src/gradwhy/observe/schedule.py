@@ -22,7 +22,7 @@ HEAVY_TRACE = 2_000  # ops behind one loss, from which each trace is felt
 MANY_TENSORS = 400  # from which each sample and each trace is felt
 TENSORS_PER_PASS = 100  # of those, for each backward that goes by between two samples
 HEAVY_OPS_PER_PASS = 50  # of those, for each backward that goes by between two routine traces
-IDLE_RUNS, FEWEST_IDLE_RUNS = 256, 32  # of one layer without a graph, before the first backward
+IDLE_RUNS, FEWEST_IDLE_RUNS = 64, 32  # of one layer without a graph, before the first backward
 ELEMENTS_PER_OP = 5_000  # measuring this many costs about as much as tracing one op
 
 
