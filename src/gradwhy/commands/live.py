@@ -39,7 +39,7 @@ class Alarms:
 
 class Page:
     def __init__(self, target: str | None, delay: float = FIRST_PAGE_S) -> None:
-        self._path = None if target in (None, STDOUT) else Path(target or "")
+        self._path = None if target is None or target == STDOUT else Path(target)
         self._due = time.monotonic() + delay
 
     def refresh(self, report: Report, recording: Recording) -> None:

@@ -16,6 +16,7 @@ VALIDATION_COLOURS = ("#d458ad", "#879a16", "#e0702f")
 GREY = "#8b929b"
 TONES: dict[Level, str] = {"error": "#e5344f", "warning": "#c47a00", "note": GREY}
 MAX_UNNAMED = 32  # of each sort, drawn in grey behind the others
+MAX_DOTS = 30  # points, up to which each gets a dot
 MAX_ONSETS = 8  # different steps
 HEADROOM = 1e4  # times the usual loss; an explosion beyond it would flatten all that came before
 HUGE = 1e150  # arithmetic on an axis overflows near the largest float
@@ -27,6 +28,10 @@ class Curve(NamedTuple):
     steps: list[int]
     values: list[float]  # NaN leaves a gap
     dotted: bool = False
+
+    @property
+    def shows_every_point(self) -> bool:
+        return len(self.steps) <= MAX_DOTS and bool(self.text)
 
 
 class Guess(NamedTuple):
@@ -107,15 +112,11 @@ class Chart(NamedTuple):
         return {tick: _step(tick) for tick in self.steps.ticks(most=4, least_gap=1)}
 
 
-def line(curve: Loss | ValidationLoss) -> str:
-    return f"{paths.shorter(curve.site.file)}:{curve.site.line}" if curve.site else "an unknown line"
-
-
 def names(curves: Sequence[Loss | ValidationLoss]) -> list[str]:
     """By their lines. Those of one line, as in a sweep, are numbered in the order in which they began."""
     found, seen = [""] * len(curves), Counter[str]()
     for index, curve in sorted(enumerate(curves), key=lambda pair: pair[1].steps[:1]):
-        seen[name := line(curve)] += 1
+        seen[name := paths.line(curve.site)] += 1
         found[index] = name if seen[name] == 1 else f"{name}#{seen[name]}"
     return found
 
@@ -136,7 +137,7 @@ def of(report: Report) -> Chart | None:
     pairs, curves = list(zip(losses, trained, strict=False)), trained + validated
     marked = _by_onset(report.findings)
     last = max([1, *marked, *(step for curve in curves for step in curve.steps)])
-    steps = Scale("linear", -0.02 * last, 1.02 * last)
+    steps = _steps_to(last)
     guesses = [
         Guess(curve.colour, _drawable([loss.constant])[0], _span(loss) if len(losses) > 1 else (0, last))
         for loss, curve in pairs
@@ -153,9 +154,7 @@ def of(report: Report) -> Chart | None:
         key.append(Entry("solid", GREY, words.count(others, "more curve") + drawn))
     if guesses:
         key.append(Entry("dashed", guesses[0].colour if len(guesses) == 1 else GREY, "a constant guess"))
-    if broken:
-        key.append(Entry("broken", TONES["error"], "the loss is NaN or infinite"))
-    key += [Entry("number", onset.colour, onset.text, onset.number) for onset in onsets]
+    key += _key_of_marks(broken, onsets)
     return Chart(steps, [*panels, rates] if rates.scale else panels, onsets, key)
 
 
@@ -176,7 +175,7 @@ def of_trials(trials: list[TrialCurve]) -> Chart:
         panels.append(panel._replace(title=f"{trial.name}{panel.title.removeprefix('loss')}"))
     key = [Entry("solid", TRAINING_COLOURS[0], "the trial's loss"), Entry("solid", GREY, f"{trials[0].name}'s")]
     key += [Entry("dashed", GREY, "a constant guess")] * bool(own.constant)
-    return Chart(Scale("linear", -0.02 * last, 1.02 * last), panels, [], key)
+    return Chart(_steps_to(last), panels, [], key)
 
 
 def of_pair(found: RunComparison) -> Chart | None:
@@ -195,10 +194,17 @@ def of_pair(found: RunComparison) -> Chart | None:
     panels = [_loss_panel(curves, [], broken), _panel("learning rate", rates)]
     step = found.parts_at
     onsets = [] if step is None else [Onset(1, step, TONES["error"], f"the losses part at step {step:,}", "1")]
-    key = [Entry("solid", curve.colour, curve.text) for curve in reversed(curves)]
-    key += [Entry("broken", TONES["error"], "the loss is NaN or infinite")] * bool(broken)
-    key += [Entry("number", onset.colour, onset.text, onset.number) for onset in onsets]
-    return Chart(Scale("linear", -0.02 * last, 1.02 * last), panels[: 1 + bool(panels[1].scale)], onsets, key)
+    key = [Entry("solid", curve.colour, curve.text) for curve in reversed(curves)] + _key_of_marks(broken, onsets)
+    return Chart(_steps_to(last), panels[: 1 + bool(panels[1].scale)], onsets, key)
+
+
+def _steps_to(last: int) -> Scale:
+    return Scale("linear", -0.02 * last, 1.02 * last)
+
+
+def _key_of_marks(broken: list[int], onsets: list[Onset]) -> list[Entry]:
+    key = [Entry("broken", TONES["error"], "the loss is NaN or infinite")] * bool(broken)
+    return key + [Entry("number", onset.colour, onset.text, onset.number) for onset in onsets]
 
 
 def _colours(named: tuple[str, ...]) -> list[str]:

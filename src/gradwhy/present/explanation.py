@@ -46,7 +46,7 @@ def tables(explanation: Explanation) -> list[Table]:
 
 
 def _place(site: Site | None) -> str:
-    return f"{paths.shorter(site.file).rpartition('/')[2]}:{site.line}" if site else ""
+    return paths.line(site).rpartition("/")[2] if site else ""
 
 
 def _figures(part: Part) -> list[str]:

@@ -61,24 +61,20 @@ def page(report: Report, history: History | None) -> str:
 
 def comparison(found: RunComparison) -> str:
     style = _asset("report.css") + _asset("page.css")
-    text = (
-        _environment()
-        .get_template("comparison.html")
-        .render(
-            comparison=found,
-            style=Markup(style),
-            style_hash=_digest(style),
-            headline=run_diff.headline(found),
-            place=run_diff.place,
-            sides=[
-                (name, phrases.verdict(report), phrases.outcome(report), about.lines(report))
-                for name, report in run_diff.sides(found)
-            ],
-            chart=chart.of_pair(found),
-            svg=svg,
-        )
+    return _fill(
+        "comparison.html",
+        comparison=found,
+        style=Markup(style),
+        style_hash=_digest(style),
+        headline=run_diff.headline(found),
+        place=run_diff.place,
+        sides=[
+            (name, phrases.verdict(report), phrases.outcome(report), about.lines(report))
+            for name, report in run_diff.sides(found)
+        ],
+        chart=chart.of_pair(found),
+        svg=svg,
     )
-    return text.encode(errors="replace").decode()
 
 
 def fragment(report: Report, alone: bool = False) -> str:
@@ -94,24 +90,26 @@ def _tables(report: Report) -> list[explanation.Table]:
 def _render(template: str, report: Report, **context: Any) -> str:
     everyone = [parameter.name for parameter in report.parameters]
     statuses = Counter(parameter.status for parameter in report.parameters)
-    text = (
-        _environment()
-        .get_template(template)
-        .render(
-            report=report,
-            statuses=dict(sorted(statuses.items(), key=lambda item: WORST_FIRST.index(item[0]))),
-            tally=phrases.outcome(report),
-            tallied=phrases.TALLIED,
-            crash=phrases.crash(report),
-            levels=Counter(finding.level for finding in report.findings if finding.level != "note"),
-            folded=lambda names: fold(names, everyone),
-            duration=partial(phrases.duration, report),
-            offer=partial(phrases.offer, report),
-            tables=_tables(report),
-            max_open=terminal.MAX_FINDINGS,
-            **context,
-        )
+    return _fill(
+        template,
+        report=report,
+        statuses=dict(sorted(statuses.items(), key=lambda item: WORST_FIRST.index(item[0]))),
+        tally=phrases.outcome(report),
+        tallied=phrases.TALLIED,
+        crash=phrases.crash(report),
+        headline=phrases.verdict(report),
+        levels=[finding.level for finding in report.findings if finding.level != "note"],
+        folded=lambda names: fold(names, everyone),
+        duration=partial(phrases.duration, report),
+        offer=partial(phrases.offer, report),
+        tables=_tables(report),
+        max_open=terminal.MAX_FINDINGS,
+        **context,
     )
+
+
+def _fill(template: str, **context: Any) -> str:
+    text = _environment().get_template(template).render(context)
     return text.encode(errors="replace").decode()  # a file's name may hold bytes that are not UTF-8
 
 

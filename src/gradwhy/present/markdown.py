@@ -47,7 +47,7 @@ def _finding(report: Report, finding: Finding) -> list[str]:
 
 def _place(site: Site, label: str) -> list[str]:
     function = f" in {_code(site.function)}" if site.function not in ("", "<module>") else ""
-    place = f"At {_code(f'{paths.shorter(site.file)}:{site.line}')}{function}" + (f": {_prose(label)}" if label else "")
+    place = f"At {_code(paths.line(site))}{function}" + (f": {_prose(label)}" if label else "")
     return [place, *[_fenced([site.source.strip()], "python")] * bool(site.source.strip())]
 
 

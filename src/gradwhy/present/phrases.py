@@ -105,8 +105,7 @@ def _proof(report: Report, mended: Mended) -> list[tuple[str, str]]:
 def _unmended(report: Report, left: Unmended) -> tuple[str, list[tuple[str, str]]]:
     """One that came to light under the patch has not been shown yet."""
     finding, tried = left.finding, left.tried
-    place = f"{paths.shorter(finding.site.file)}:{finding.site.line}" if finding.site else "an unknown line"
-    head = f"{finding.message} ({place}{', with the patch' if report.patch else ''})"
+    head = f"{finding.message} ({paths.line(finding.site)}{', with the patch' if report.patch else ''})"
     rows = [("tried", f"{each.edit}; but {each.reason}") for each in tried[:SHOWN_TRIES]]
     rows += [("tried", words.count(len(tried) - SHOWN_TRIES, "more edit"))] * (len(tried) > SHOWN_TRIES)
     return head, [*rows, ("by hand", left.advice)]
@@ -131,7 +130,7 @@ def crash(report: Report) -> str:
         return f"the run was killed by {run.signal}" if run.signal else "the run was killed"
     if run.ending != "raised":
         return ""
-    place = f" at {paths.shorter(run.site.file)}:{run.site.line}" if run.site else ""
+    place = f" at {paths.line(run.site)}" if run.site else ""
     plainer = {"KeyboardInterrupt": "was interrupted", "SystemExit": "exited with an error status"}
     crashed = f"crashed with {run.exception}" if run.exception else "crashed"
     return f"the run {plainer.get(run.exception, crashed)}{place}"

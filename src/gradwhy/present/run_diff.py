@@ -18,7 +18,7 @@ def place(difference: Difference) -> str:
     """When and where."""
     step, site = difference.step, difference.site
     when = "" if step is None else f"from step {step:,}" if step else "from the start"
-    return ", ".join(filter(None, [when, f"at {paths.shorter(site.file)}:{site.line}" if site else ""]))
+    return ", ".join(filter(None, [when, f"at {paths.line(site)}" if site else ""]))
 
 
 def headline(found: RunComparison) -> str:

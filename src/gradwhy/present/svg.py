@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from gradwhy.present.chart import Curve, Scale
 
-MAX_DOTS = 30
-
 
 class Shape(NamedTuple):
     path: str
@@ -29,6 +27,6 @@ def shape(curve: Curve, steps: Scale, scale: Scale) -> Shape:
         for gap, points in itertools.groupby(zip(curve.steps, curve.values, strict=True), lambda p: math.isnan(p[1]))
         if not gap
     ]
-    few = len(curve.steps) <= MAX_DOTS and bool(curve.text)
     path = " ".join("M" + " ".join(f"{x:g},{y:g}" for x, y in points) for points in stretches)
-    return Shape(path, [point for points in stretches if few or len(points) == 1 for point in points])
+    dots = [point for points in stretches if curve.shows_every_point or len(points) == 1 for point in points]
+    return Shape(path, dots)

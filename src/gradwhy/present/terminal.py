@@ -92,8 +92,8 @@ class _Page:
     def text(self) -> str:
         return "".join(f"{line}\n" for line in self.lines)
 
-    def paragraph(self, head: str, style: str, text: str, indent: str = "  ") -> None:
-        first, *rest = wrap(head + text, "", indent)
+    def paragraph(self, head: str, style: str, text: str) -> None:
+        first, *rest = wrap(head + text, "", "  ")
         self.lines += [self._paint(head, style) + first[len(head) :], *rest]
 
     def entry(self, head: str, style: str, text: str, remarks: list[tuple[str, str]]) -> None:
@@ -103,7 +103,7 @@ class _Page:
         self.lines.append("")
 
     def brief(self, finding: Finding) -> None:
-        place = f" ({paths.shorter(finding.site.file)}:{finding.site.line})" if finding.site else ""
+        place = f" ({paths.line(finding.site)})" if finding.site else ""
         self.paragraph(f"{finding.level}[{finding.code}]", finding.level, f": {finding.message}{place}")
 
     def finding(self, finding: Finding) -> None:
@@ -136,7 +136,7 @@ class _Page:
 
     def _place(self, arrow: str, site: Site, margin: int) -> None:
         function = f" in {site.function}" if site.function not in ("", "<module>") else ""
-        place = plain(f"{paths.shorter(site.file)}:{site.line}:{site.column + 1}")
+        place = plain(f"{paths.line(site)}:{site.column + 1}")
         function = plain(function) if margin + 4 + len(place + function) <= WIDTH else ""
         self.lines.append(f"{' ' * margin}{self._paint(arrow, 'gutter')} {place}{function}")
         self._gutter(margin)

@@ -10,7 +10,6 @@ from gradwhy.present.chart import TONES, Chart, Entry, Panel
 from gradwhy.present.plot.drawing import LITERAL, Picture, blank
 
 WIDTH = 12  # inches
-MAX_DOTS = 30
 _HEIGHT, _KEY_ROW = 2.6, 0.2
 
 
@@ -99,7 +98,7 @@ def _panel(ax: Axes, chart: Chart, panel: Panel) -> None:
         ax.plot(guess.steps, [guess.value] * 2, "--", color=guess.colour, linewidth=1)
     for curve in panel.curves:
         gaps = np.isnan([np.nan, *curve.values, np.nan])
-        few = len(curve.steps) <= MAX_DOTS and bool(curve.text)
+        alone = gaps[:-2] & gaps[2:]  # a value on its own needs a dot to be seen
         ax.plot(
             curve.steps,
             curve.values,
@@ -107,7 +106,7 @@ def _panel(ax: Axes, chart: Chart, panel: Panel) -> None:
             color=curve.colour,
             linewidth=1.5 if curve.text else 0.7,
             marker=".",
-            markevery=(gaps[:-2] & gaps[2:] | few).tolist(),  # a value on its own needs a dot to be seen
+            markevery=(alone | curve.shows_every_point).tolist(),
             clip_on=False,  # one at 0 lies on the axis
             in_layout=False,
             zorder=3,

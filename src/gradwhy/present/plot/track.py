@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from gradwhy.findings import ParameterStatus
-from gradwhy.present.chart import Chart
+from gradwhy.present.chart import HUGE, MAX_DOTS, Chart
 from gradwhy.present.plot import loss
 from gradwhy.present.plot.drawing import LITERAL, RED, Array, short, step_axis
 
@@ -17,7 +17,6 @@ MAX_STEPS = 200  # copies read for one picture
 MAX_READ = 200_000_000  # elements read for one picture
 MAX_SAMPLE = 20_000  # elements behind a percentile
 MAX_LINES = 20
-_HUGE = 1e150  # matplotlib's axis arithmetic overflows near the largest float
 _BLUE = "#2171b5"
 
 ValuesAt = Callable[[list[int]], Iterator[Array]]
@@ -60,10 +59,10 @@ def _values(size: int, kept: list[int], values_at: ValuesAt, lines: Axes, bands:
         if not finite.all():
             broken[index], flat = True, flat[finite]
         if flat.size:
-            sample = flat[_pick(flat.size, MAX_SAMPLE)].astype(np.float64).clip(-_HUGE, _HUGE)
+            sample = flat[_pick(flat.size, MAX_SAMPLE)].astype(np.float64).clip(-HUGE, HUGE)
             levels[index] = [flat.min(), *np.percentile(sample, [5, 25, 50, 75, 95]), flat.max()]
-    elements, levels = np.where(np.isinf(elements), np.nan, elements).clip(-_HUGE, _HUGE), levels.clip(-_HUGE, _HUGE)
-    marker = "." if len(steps) <= 30 else ""
+    elements, levels = np.where(np.isinf(elements), np.nan, elements).clip(-HUGE, HUGE), levels.clip(-HUGE, HUGE)
+    marker = "." if len(steps) <= MAX_DOTS else ""
     noun = "magnitudes" if is_complex else "values"
     if chosen.size:
         lines.plot(steps, elements, linewidth=1, marker=marker, markersize=4)
@@ -80,7 +79,7 @@ def _values(size: int, kept: list[int], values_at: ValuesAt, lines: Axes, bands:
 
 def _series(ax: Axes, title: str, steps: Array, series: Array) -> None:
     sized = np.isfinite(series) & (series != 0)
-    shown = np.where(sized, series, np.nan).clip(-_HUGE, _HUGE)
+    shown = np.where(sized, series, np.nan).clip(-HUGE, HUGE)
     ax.set_title(title, fontsize=10, loc="left")
     ax.plot(steps, shown, color=_BLUE, linewidth=1, marker=".", markersize=2.5)
     if not sized.any():
