@@ -1,11 +1,6 @@
 """Run the trials of a check one after another, each in a fork of the test process and without a sandbox."""
 
-import shutil
-import tempfile
-import textwrap
-from pathlib import Path
-
-from harness import FRAMEWORK, JOB_FOLDER, PRELUDE, apply_fixes, run_file
+from harness import FRAMEWORK, copy_of, folder_with, run_file
 from snapshots import outcome_of
 
 from gradwhy.config import Config
@@ -34,14 +29,10 @@ def study_of(folder, steps=300):
 
 
 def study_case(case, fixed=False):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(shutil.copytree(case, Path(scratch, JOB_FOLDER), copy_function=shutil.copyfile))
-        if fixed:
-            apply_fixes(case, folder)
+    with copy_of(case, fixed) as folder:
         return study_of(folder)
 
 
 def check_source(source, **options):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(PRELUDE + textwrap.dedent(source))
-        return outcome_of(study_of(Path(folder), **options))
+    with folder_with(source) as folder:
+        return outcome_of(study_of(folder, **options))

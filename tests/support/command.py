@@ -44,7 +44,7 @@ def python(folder, *arguments, **options):
     return call([sys.executable, *arguments], folder, **options)
 
 
-def _take_interrupts():
+def take_interrupts():
     """A shell starts a background job with Ctrl-C ignored, and children inherit that."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -56,7 +56,7 @@ def start(folder, *arguments, **options):
         cwd=folder,
         text=True,
         start_new_session=True,
-        preexec_fn=_take_interrupts,
+        preexec_fn=take_interrupts,
         **{"env": ENVIRONMENT, **pipes, **options},
     )
 

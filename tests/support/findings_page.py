@@ -1,11 +1,12 @@
 """Put the catalogue's pages together as docs/findings.md. `python3 tasks.py docs` runs this."""
 
 import re
-from pathlib import Path
+
+from paths import ROOT
 
 from gradwhy.catalogue import CODES, LINKS, page, summary
 
-PAGE = Path(__file__).parents[2] / "docs" / "findings.md"
+PAGE = ROOT / "docs" / "findings.md"
 
 
 def as_markdown():

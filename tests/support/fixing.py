@@ -1,13 +1,10 @@
 """Run the search of `gradwhy fix` with each trial in a fork of the test process, and without a sandbox."""
 
 import contextlib
-import shutil
-import tempfile
-import textwrap
 from pathlib import Path
 
 from checking import study_of, trial
-from harness import JOB_FOLDER, PRELUDE
+from harness import copy_of, folder_with
 from snapshots import outcome_of
 
 from gradwhy.diagnose.mending import Search
@@ -49,13 +46,10 @@ def fix_folder(folder, steps=300, checks=False, arguments=()):
 
 
 def fix_case(case, **options):
-    with tempfile.TemporaryDirectory() as scratch:
-        return fix_folder(
-            Path(shutil.copytree(case, Path(scratch, JOB_FOLDER), copy_function=shutil.copyfile)), **options
-        )
+    with copy_of(case) as folder:
+        return fix_folder(folder, **options)
 
 
 def fix_source(source, **options):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "train.py").write_text(PRELUDE + textwrap.dedent(source))
-        return fix_folder(Path(folder), **options)
+    with folder_with(source) as folder:
+        return fix_folder(folder, **options)

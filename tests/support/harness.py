@@ -109,11 +109,25 @@ def run_file(script, *, watched=True, sabotage=None, **options):
     return in_fork(child)
 
 
-def run_source(source, **options):
+@contextlib.contextmanager
+def folder_with(source):
     with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "train.py")
-        script.write_text(PRELUDE + textwrap.dedent(source))
-        return run_file(script, **options)
+        Path(folder, "train.py").write_text(PRELUDE + textwrap.dedent(source))
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def copy_of(case, fixed=False):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(shutil.copytree(case, Path(scratch, JOB_FOLDER), copy_function=shutil.copyfile))
+        if fixed:
+            apply_fixes(case, folder)
+        yield folder
+
+
+def run_source(source, **options):
+    with folder_with(source) as folder:
+        return run_file(folder / "train.py", **options)
 
 
 def run_job(script, ranks, **options):
@@ -155,10 +169,7 @@ def run_ranks(source, ranks=2, **options):
 
 
 def run_case(case, *, fixed=False, **options):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(shutil.copytree(case, Path(scratch, JOB_FOLDER), copy_function=shutil.copyfile))
-        if fixed:
-            apply_fixes(case, folder)
+    with copy_of(case, fixed) as folder:
         if ranks := answer(case).get("ranks"):
             return run_job(folder / "train.py", ranks, **options)
         return run_file(folder / "train.py", **options)

@@ -2,12 +2,11 @@
 
 import os
 import resource
-import signal
 import subprocess
-import time
 
 import pytest
-from command import ENVIRONMENT, GRADWHY, write
+import waiting
+from command import ENVIRONMENT, GRADWHY, take_interrupts, write
 from harness import run_file
 
 import gradwhy
@@ -32,10 +31,7 @@ for line in sys.stdin:
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
+    waiting.wait_until(condition, PATIENCE_S)
 
 
 def steps_in(path):
@@ -60,7 +56,7 @@ class Job:
     def __init__(self, folder, temporary, arguments, file_limit=None, as_user=False):
         def prepare():
             os.umask(0)
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell ignores it in a background job
+            take_interrupts()
             if file_limit is not None:
                 resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, resource.RLIM_INFINITY))
 

@@ -4,5 +4,5 @@ import time
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
-        assert time.monotonic() < deadline
+        assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
