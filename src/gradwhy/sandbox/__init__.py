@@ -1,1 +1,1 @@
-"""Keeping a trial of `gradwhy check` from changing anything outside a scratch folder."""
+"""Keeping a trial of `check` or `fix` from changing anything outside a scratch folder."""

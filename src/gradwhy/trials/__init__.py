@@ -1,1 +1,1 @@
-"""Running a script many times over for `gradwhy check`, each time in a sandbox and with one thing changed."""
+"""Running a script many times over for `check` and `fix`, each time in a sandbox and with one thing changed."""
