@@ -45,6 +45,11 @@ class Finding(Struct):
     twins: tuple[str, str] | None = None  # the network that the loss runs, and the one that should learn
     has_edit: bool = False  # for `gradwhy fix` to try
 
+    @property
+    def sites(self) -> list[Site | None]:
+        """Its own, and then the related ones."""
+        return [self.site, *(mark.site for mark in self.related)]
+
 
 class ParameterStatus(Struct):
     name: str

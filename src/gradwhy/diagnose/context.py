@@ -106,6 +106,10 @@ class Context:
         """Those of them that take part in the run."""
         return [self.evidence.parameters[number] for number in numbers if number in self.names]
 
+    def named_in(self, finding: Finding) -> list[Parameter]:
+        names = set(finding.parameters)
+        return [p for p in self.parameters if self.names[p.id] in names]
+
     def has_alarm_in(self, models: set[int | None]) -> bool:
         """Whether an earlier error or warning names a parameter of one of these."""
         named = {name for finding in self.findings if finding.level != "note" for name in finding.parameters}

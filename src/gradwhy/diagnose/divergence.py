@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gradwhy.diagnose import progress
 from gradwhy.diagnose.context import SHORT_RUN, Context
 from gradwhy.diagnose.progress import Progress
-from gradwhy.evidence import Mark, Optimizer, Site
+from gradwhy.evidence import Mark, Site
 from gradwhy.findings import Finding
 from gradwhy.text.words import figure
 
@@ -38,13 +38,13 @@ class Cause(NamedTuple):
 def name_it(context: Context, finding: Finding) -> Finding:
     """For a NaN, or units that have died."""
     for each in sorted(progress.of(context.evidence), key=lambda each: -each.curve.ended):
-        if each.points and not each.climbs and (cause := before(context, each, finding.since)) is not None:
+        if each.points and not each.climbs and (cause := before(each, finding.since)) is not None:
             finding.message = f"training diverges, and then {finding.message}"
             return cause.explain(finding)
     return finding
 
 
-def before(context: Context, each: Progress, step: int) -> Cause | None:
+def before(each: Progress, step: int) -> Cause | None:
     """What went wrong in the steps that led up to this one."""
     width, points = each.curve.series.width, each.curve.series.points
     recent = [p for p in each.points if step - max(LOOK_BACK, 4 * width) <= p.step <= step + width]
@@ -59,13 +59,13 @@ def before(context: Context, each: Progress, step: int) -> Cause | None:
         near = step - max(LOOK_BACK, 4 * width) <= point.step <= step + width
         if near and (point.rate or 0.0) >= JUMPED * highest > 0 and earlier is not points[0]:
             jump = f"the rate jumped from {highest:.3g} to {point.rate:.3g} at step {point.step:,}"
-            return _rate(context, each, ", and ".join(filter(None, [jump, story])), point.step, highest)
+            return _rate(each, ", and ".join(filter(None, [jump, story])), point.step, highest)
     if peak is None or not story:
         return None
-    return _scale(context, each, story, peak.step) or _rate(context, each, story, peak.step)
+    return _scale(each, story, peak.step) or _rate(each, story, peak.step)
 
 
-def lasting(context: Context, each: Progress) -> Cause | None:
+def lasting(each: Progress) -> Cause | None:
     """It has exploded, and has neither overflowed nor come back."""
     late, peak = [p.mean for p in each.stretch(0.75, 1)], max(p.high for p in each.points)
     if each.curve.steps < SHORT_RUN // 2 or not peak > EXPLODED**2 * each.start > 0:
@@ -79,7 +79,7 @@ def lasting(context: Context, each: Progress) -> Cause | None:
         lost = lost and each.curve.steps >= progress.LONG_ENOUGH and statistics.median(late) > 2 * each.start
         lasts = lost or min(late) > EXPLODED**2 * each.start
     exploded = next(p.step for p in each.points if p.high > EXPLODED * each.start)
-    return before(context, each, exploded) if lasts else None
+    return before(each, exploded) if lasts else None
 
 
 def is_rate_finder(each: Progress) -> bool:
@@ -88,18 +88,13 @@ def is_rate_finder(each: Progress) -> bool:
     return len(rates) > 3 and all(1.01 * a < b for a, b in pairwise(rates[1:-1])) and rates[-1] > 1000 * rates[0]
 
 
-def _optimizer(context: Context, each: Progress) -> Optimizer | None:
-    return next((o for o in context.evidence.optimizers if o.order in each.curve.trains), None)
+def _rate_site(each: Progress, changed: bool) -> Site | None:
+    if each.optimizers:
+        return (each.optimizers[0].rate_site if changed else None) or each.optimizers[0].built
+    return next((p.updated_at for p in each.weights if p.updated_at), None)
 
 
-def _rate_site(context: Context, each: Progress, changed: bool) -> Site | None:
-    if (optimizer := _optimizer(context, each)) is not None:
-        return (optimizer.rate_site if changed else None) or optimizer.built
-    known = context.evidence.parameters
-    return next((known[n].updated_at for n in each.curve.parameters if n in known and known[n].updated_at), None)
-
-
-def _rate(context: Context, each: Progress, story: str, step: int, sound: float | None = None) -> Cause:
+def _rate(each: Progress, story: str, step: int, sound: float | None = None) -> Cause:
     rates = [point.rate for point in each.curve.series.points if point.rate and point.step <= step]
     set_later = bool(rates) and max(rates) > 2 * rates[0]
     if sound:
@@ -108,11 +103,11 @@ def _rate(context: Context, each: Progress, story: str, step: int, sound: float 
         lower = f"to {max(rates) / 10:.1g}" if rates else "tenfold"
         fix = f"lower the rate {lower}, and again if it still diverges; a warm-up or gradient clipping also helps"
     label = f"the rate is {max(rates):.3g}" if rates else "the steps are too long"
-    return Cause(story, _rate_site(context, each, set_later), label, fix, [])
+    return Cause(story, _rate_site(each, set_later), label, fix, [])
 
 
-def _scale(context: Context, each: Progress, story: str, step: int) -> Cause | None:
-    objective, rate = each.objective, _rate(context, each, story, step)
+def _scale(each: Progress, story: str, step: int) -> Cause | None:
+    objective, rate = each.objective, _rate(each, story, step)
     related = [Mark(rate.site, rate.label)] if rate.site else []
     fix = "standardise the {}: subtract their mean, and divide by their standard deviation; or else lower the rate"
     if objective.input_size >= UNSCALED:
@@ -120,6 +115,6 @@ def _scale(context: Context, each: Progress, story: str, step: int) -> Cause | N
         return Cause(story, objective.input_site, label, fix.format("inputs"), related)
     for criterion in each.criteria:
         size = max(-criterion.lowest_target, criterion.highest_target)
-        if criterion.kind in ("squared", "absolute", "huber") and size >= 3 * UNSCALED:
+        if criterion.kind in progress.REGRESSIONS and size >= 3 * UNSCALED:
             return Cause(story, criterion.site, f"the targets reach {figure(size)}", fix.format("targets"), related)
     return None

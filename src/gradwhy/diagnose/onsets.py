@@ -24,16 +24,14 @@ def of(context: Context, finding: Finding) -> int | None:
     """None if the evidence does not say."""
     if finding.since:
         return finding.since
-    evidence, names = context.evidence, set(finding.parameters)
-    found = [p for p in context.parameters if context.names[p.id] in names]
+    evidence, found = context.evidence, context.named_in(finding)
     streaks = list(map(_SYMPTOMS[finding.code], found)) if finding.code in _SYMPTOMS else []
     if finding.code == "clipping-ineffective":
         streaks = [clipping.idle for clipping in evidence.clippings or () if clipping.site == finding.site]
     if step := min((streak.first_step if streak.holds else 0 for streak in streaks), default=0):
         return step
     if finding.code in catalogue.LINKS["loss"]:
-        sites = [finding.site, *(mark.site for mark in finding.related)]
-        curves = progress.of(evidence)
+        sites, curves = finding.sites, progress.of(evidence)
         return _of_loss(finding, [each for each in curves if any(site in sites for site in _sites(each))] or curves)
     if finding.code == "inert-loss-term":
         terms = [term for term in evidence.inert_terms or () if finding.site in (term.blocker.site, term.added_at)]

@@ -5,13 +5,14 @@ import statistics
 from functools import cached_property
 from itertools import pairwise
 
-from gradwhy.evidence import Evidence, Site
+from gradwhy.evidence import Evidence, Optimizer, Parameter, Site
 from gradwhy.evidence.losses import Criterion, Curve, Kind, Objective, Point, Score
 from gradwhy.findings import Loss, LossTerm, Trend, ValidationLoss
 
 LONG_ENOUGH = 100  # steps, before which a flat loss may only be a slow start
 GAIN = 0.02  # the least share by which one loss counts as lower than another
 MAX_OPTIMISM = 0.1  # of a constant's score; above it too few targets were seen to know it
+REGRESSIONS = ("squared", "absolute", "huber")
 
 
 def mean(points: list[Point]) -> float:
@@ -33,6 +34,15 @@ class Progress:
         self.criteria = self.objective.criteria
         self.points = [p for p in curve.series.points if p.count > 0 and math.isfinite(p.mean)]
         self.others = [other for other in evidence.curves or () if other is not curve]
+
+    @property
+    def optimizers(self) -> list[Optimizer]:
+        return [optimizer for optimizer in self._evidence.optimizers if optimizer.order in self.curve.trains]
+
+    @property
+    def weights(self) -> list[Parameter]:
+        known = self._evidence.parameters
+        return [known[number] for number in self.curve.parameters if number in known]
 
     def stretch(self, start: float, end: float) -> list[Point]:
         """By shares of its length. It has at least one point."""
@@ -74,7 +84,7 @@ class Progress:
         only = self.only
         if only is None or not (only.plain and only.constant and is_known(only, MAX_OPTIMISM)):
             return None
-        return only.constant * only.factor if (only.factor or 0) > 0 and only.factor else None
+        return only.constant * only.factor if only.factor and only.factor > 0 else None
 
     @property
     def is_below_constant(self) -> bool:
@@ -88,8 +98,8 @@ class Progress:
     @property
     def climbs(self) -> bool:
         """The updates go up its gradient."""
-        uphill, optimizers = self.curve.uphill, self._evidence.optimizers
-        asked = any(group.maximizes for o in optimizers if o.order in self.curve.trains for group in o.groups)
+        uphill = self.curve.uphill
+        asked = any(group.maximizes for optimizer in self.optimizers for group in optimizer.groups)
         return asked or (uphill.samples >= 2 and uphill.hits >= 0.9 * uphill.samples)
 
     @property

@@ -28,9 +28,9 @@ def _parsed(code: str) -> ast.expr | None:
     return None
 
 
-def atom(code: str | ast.AST) -> str:
+def atom(node: ast.AST) -> str:
     """Fit to have `.method()` put after it."""
-    code = code if isinstance(code, str) else text(code)
+    code = text(node)
     return code if _rank(_parsed(code)) == _ATOM else f"({code})"
 
 

@@ -100,11 +100,6 @@ def move_after(node: ast.AST, other: ast.AST) -> list[Splice]:
     return [after(other, code_of(own, other, is_plain)), remove(own, is_plain)]
 
 
-def dedent(first: ast.stmt, last: ast.stmt, like: ast.stmt) -> Splice:
-    file, start, end = file_of(first), _line_start(first), _line_end(last)
-    return Splice(file, start, end, _shifted(file, start, end, indentation(first), indentation(like)))
-
-
 def unblock(own: ast.With) -> list[Splice]:
     """Its body takes its place."""
     file, first = file_of(own), own.body[0]

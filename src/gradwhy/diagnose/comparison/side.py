@@ -10,8 +10,7 @@ from gradwhy.findings import Report
 
 class Side:
     def __init__(self, processes: list[Evidence], report: Report) -> None:
-        self.context, self.report = Context(leader(processes)), report
-        self.evidence = self.context.evidence
+        self.evidence, self.report = Context(leader(processes)).evidence, report
         self.loss = report.losses[0] if report.losses else None
 
 

@@ -170,7 +170,7 @@ def call_the_model(fault: Fault, node: ast.AST) -> Edits:
             yield edit(what, expressions.replace(again, f"{text(model)}({text(call.args[0])})"), *unread)
 
 
-def keep_graph(_: Fault, node: ast.AST) -> Edits:
+def keep_graph(fault: Fault, node: ast.AST) -> Edits:
     """Calls that have a form with a graph."""
     if not isinstance(node, ast.Call):
         return
@@ -183,7 +183,7 @@ def keep_graph(_: Fault, node: ast.AST) -> Edits:
             yield edit(f"pass `{wanted}`", expressions.set_keyword(node, "create_graph", "True"))
     if name_of(node) == "checkpoint":
         yield edit("pass `use_reentrant=False`", expressions.set_keyword(node, "use_reentrant", "False"))
-    yield from live_parameters(_, node)
+    yield from live_parameters(fault, node)
 
 
 def live_parameters(_: Fault, node: ast.AST) -> Edits:

@@ -52,13 +52,12 @@ class Fault:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        names = set(self.finding.parameters)
-        return [p for p in self.context.parameters if self.context.names[p.id] in names]
+        return self.context.named_in(self.finding)
 
     @cached_property
     def optimizer(self) -> Optimizer | None:
         """The one that the finding points at, or else the one that holds its parameters, or else the last to step."""
-        sites = [self.finding.site, *(mark.site for mark in self.finding.related)]
+        sites = self.finding.sites
         optimizers = sorted(self.evidence.optimizers, key=lambda each: -each.time)
         named = (each for site in sites for each in optimizers if site and site in (each.built, each.step_site))
         holding = (each for p in self.parameters for each in reversed(self.context.holders(p)))

@@ -26,7 +26,7 @@ def add_backward(fault: Fault, step: ast.AST) -> Edits:
         yield edit(f"call `{code}` before the step", statements.before(loops.before_clipping(step), code))
 
 
-def _turn(fault: Fault, node: ast.AST) -> list[ast.Call]:
+def _turn(node: ast.AST) -> list[ast.Call]:
     """The backward calls between the step before and this node, the first of them first."""
     steps = [each for each in tree.calls(tree.scope(node), "step") if tree.is_before(each, node)]
     found = [each for each in loops.backwards_near(node) if tree.is_before(each, node)]
@@ -41,7 +41,7 @@ def move_clearing(fault: Fault, clearing: ast.AST) -> Edits:
     if any(tree.loops(each) or not tree.loops(clearing) for each in others):
         yield edit(f"leave out this {quoted(clearing)}", statements.remove(clearing))
     step, is_accumulating = fault.step, not fault.finding.stuck or _accumulates(fault)
-    for backward in [] if is_accumulating else _turn(fault, clearing)[:1]:
+    for backward in [] if is_accumulating else _turn(clearing)[:1]:
         moved = statements.move_before(clearing, loops.outside_with(backward))
         yield edit(f"move {quoted(clearing)} before the backward", *moved)
     if step is not None and tree.scope(step) is tree.scope(clearing):
@@ -64,7 +64,7 @@ def add_clearing(fault: Fault, step: ast.AST) -> Edits:
     code, clearings = f"{name}.zero_grad()", tree.calls(tree.scope(step), "zero_grad")
     outside = [each for each in clearings if text(each) == code and set(tree.loops(each)) < set(tree.loops(step))]
     moved = [statements.remove(each) for each in outside]
-    for backward in [] if _accumulates(fault) else _turn(fault, step)[:2]:
+    for backward in [] if _accumulates(fault) else _turn(step)[:2]:
         place = loops.outside_with(backward)
         for other in [call for each in tree.earlier(place)[:1] for call in tree.calls(each, "zero_grad")]:
             holder = tree.owner(other)

@@ -49,8 +49,7 @@ def hoist(_: Fault, node: ast.AST) -> Edits:
         return
     free = list(itertools.takewhile(lambda loop: not _depends_on(own, loop), around))
     is_repeated = any(tree.loops(call) for call in tree.callers(function))
-    further = isinstance(function, ast.FunctionDef) and len(free) == len(around) and (is_repeated or not around)
-    if further and isinstance(function, ast.FunctionDef):
+    if isinstance(function, ast.FunctionDef) and len(free) == len(around) and (is_repeated or not around):
         yield from _out_of_function(own, function, what)
     if free:
         yield edit(f"move {what} before the loop", *statements.move_before(own, free[-1]))
@@ -69,7 +68,7 @@ def _out_of_function(own: ast.stmt, function: ast.FunctionDef, what: str) -> Edi
             yield edit(f"move {quoted(call)} before the loop", *statements.move_before(call, tree.loops(call)[-1]))
         elif isinstance(caller := tree.scope(call), ast.FunctionDef):
             yield from _out_of_function(call, caller, quoted(call))
-    elif constructor not in (None, function) and constructor and local <= {"self"}:
+    elif constructor and constructor is not function and local <= {"self"}:
         uses = [
             each for each in tree.find(function, ast.Name) if isinstance(variable, ast.Name) and each.id == variable.id
         ]

@@ -14,9 +14,8 @@ _SQUASHES = ("softmax", "sigmoid", "relu", "tanh", "softplus")
 
 
 def _criterion(fault: Fault) -> Criterion | None:
-    sites = [fault.finding.site, *(mark.site for mark in fault.finding.related)]
     found = [each for objective in (fault.evidence.objectives or {}).values() for each in objective.criteria]
-    return next((each for each in found if each.site in sites), found[0] if found else None)
+    return next((each for each in found if each.site in fault.finding.sites), found[0] if found else None)
 
 
 def _kind(node: ast.AST) -> str:

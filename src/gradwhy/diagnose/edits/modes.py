@@ -34,7 +34,7 @@ def evaluate_in_eval_mode(fault: Fault, node: ast.AST) -> Edits:
     """If training does not switch back by itself, that is the next finding."""
     if not isinstance(node, ast.Call) or tree.full_name(node):
         return
-    training = set(tree.ancestors(fault.backward or node)) if fault.backward else set()
+    training = set(tree.ancestors(fault.backward)) if fault.backward else set()
     own = [each for each in tree.ancestors(node) if isinstance(each, ast.stmt) and each not in training]
     own = [each for each in own if tree.scope(each) is tree.scope(node) and not isinstance(each, ast.FunctionDef)]
     first = next((each for each in reversed(own) if not isinstance(each, ast.If)), None)
@@ -110,5 +110,4 @@ def initialise_first(fault: Fault, node: ast.AST) -> Edits:
         pair = tree.side_by_side(node, loaded) if (loaded := fault.at(reset.loaded_at)) else None
         if pair is not None:
             yield edit("initialise before the load", *statements.move_before(*pair))
-        if pair is not None:
             yield edit("load after the initialisation", *statements.move_after(pair[1], pair[0]))

@@ -4,14 +4,13 @@ import ast
 
 from gradwhy.diagnose.edits import loops
 from gradwhy.diagnose.edits.fault import Edits, Fault, edit
+from gradwhy.diagnose.rules.schedules import counts_batches
 from gradwhy.editing import statements, tree
 from gradwhy.evidence.schedules import Scheduler
 
-_PER_BATCH = ("OneCycleLR", "CyclicLR")
-
 
 def _scheduler(fault: Fault) -> Scheduler | None:
-    sites = [fault.finding.site, *(mark.site for mark in fault.finding.related)]
+    sites = fault.finding.sites
     known = fault.evidence.schedules.schedulers if fault.evidence.schedules else []
     return next(
         (each for site in sites for each in reversed(known) if site and site in (each.built, each.step_site)), None
@@ -29,12 +28,11 @@ def step_the_scheduler(fault: Fault, _: ast.AST) -> Edits:
     scheduler, step = _scheduler(fault), fault.step
     if scheduler is None or scheduler.steps or step is None or scheduler.kind == "ReduceLROnPlateau":
         return
-    in_steps = (scheduler.length or 0) >= 0.9 * fault.evidence.steps or scheduler.kind in _PER_BATCH
-    epoch = None if in_steps or scheduler.length_name.startswith("num_") else _end_of_epoch(step)
-    places = {"epoch": [epoch, *tree.later(epoch)][-1]} if epoch else {"step": tree.statement(step)}
-    for unit, place in places.items():
-        if name := fault.name_near(place, scheduler.name):
-            yield edit(f"call `{name}.step()` after each {unit}", statements.after(place, f"{name}.step()"))
+    in_steps = (scheduler.length or 0) >= 0.9 * fault.evidence.steps or counts_batches(scheduler)
+    epoch = None if in_steps else _end_of_epoch(step)
+    unit, place = ("epoch", [epoch, *tree.later(epoch)][-1]) if epoch else ("step", tree.statement(step))
+    if name := fault.name_near(place, scheduler.name):
+        yield edit(f"call `{name}.step()` after each {unit}", statements.after(place, f"{name}.step()"))
 
 
 def change_pace(fault: Fault, _: ast.AST) -> Edits:

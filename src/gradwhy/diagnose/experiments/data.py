@@ -6,7 +6,7 @@ import statistics
 from gradwhy.diagnose import progress
 from gradwhy.diagnose.experiments import rates
 from gradwhy.diagnose.experiments.study import PENDING, Study, Verdict, constant, is_clearly_below, level, not_tried
-from gradwhy.diagnose.progress import Progress
+from gradwhy.diagnose.progress import REGRESSIONS, Progress
 from gradwhy.evidence.trials import Change, Scale
 from gradwhy.findings import Finding
 from gradwhy.text.words import figure
@@ -18,7 +18,6 @@ AS_WELL = 0.9  # of that fall
 POOR = 0.75  # of a constant guess's loss; below it, the labels have taught something
 MEMORISED = 0.5
 LABELS_GAIN = 0.03  # of a constant guess's loss, over the whole run
-REGRESSIONS = ("squared", "absolute", "huber")
 
 
 def _worst(scale: Scale) -> tuple[float, float, float]:
@@ -137,7 +136,8 @@ def labels(study: Study) -> Verdict:
     factor = best.factor if best and real is not study.own else 1.0
     shuffle, repeat = (Change(kind, factor, loss=study.loss_place) for kind in ("shuffle", "one-batch"))
     if (shuffled := study.curve(shuffle)) is None:
-        study.curve(repeat) if shuffle not in study.done else None
+        if shuffle not in study.done:
+            study.curve(repeat)
         return study.why_not(shuffle)
     ends = [figure(study.shown(level(each))) for each in (shuffled, real)]
     proof = "with shuffled labels the same run ends at {}, and with yours at {}".format(*ends)

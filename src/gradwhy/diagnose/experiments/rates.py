@@ -30,10 +30,6 @@ class Ladder(NamedTuple):
         return min(self.curves, key=lambda change: level(self.curves[change]), default=None)
 
 
-def _optimizers(study: Study) -> list[Optimizer]:
-    return [optimizer for optimizer in study.evidence.optimizers if optimizer.order in study.own.curve.trains]
-
-
 def is_ruled_out(study: Study) -> bool:
     """No loss of a known kind goes below 0, so no trial can fall much further."""
     guess, own = constant(study.own), study.own
@@ -43,7 +39,7 @@ def is_ruled_out(study: Study) -> bool:
 
 def ladder(study: Study) -> Ladder:
     """Ten times further in each round, for as long as that helps, or nothing has helped yet and it does no harm."""
-    own, optimizers = study.own, _optimizers(study)
+    own, optimizers = study.own, study.own.optimizers
     subjects = [None, *(each.order for each in optimizers if 1 < len(optimizers) <= MAX_OPTIMIZERS)]
     last = {(subject, sign): own for subject in subjects for sign in (-1, 1)}
     curves: dict[Change, Progress] = {}
@@ -133,7 +129,7 @@ def rate(study: Study) -> Verdict:
 
 
 def _subject(study: Study, change: Change) -> Optimizer | None:
-    return next((each for each in _optimizers(study) if change.optimizer in (None, each.order)), None)
+    return next((each for each in study.own.optimizers if change.optimizer in (None, each.order)), None)
 
 
 def _peak(optimizer: Optimizer | None) -> float:
@@ -150,7 +146,7 @@ def _times(factor: float) -> str:
 
 
 def _rate(study: Study, change: Change) -> str:
-    peak = _peak(_subject(study, change)) if change.optimizer is not None or len(_optimizers(study)) == 1 else 0
+    peak = _peak(_subject(study, change)) if change.optimizer is not None or len(study.own.optimizers) == 1 else 0
     return _number(peak * change.factor) if peak else _times(change.factor)
 
 
@@ -163,7 +159,7 @@ def name_of(study: Study, change: Change) -> str:
 def _finding(study: Study, change: Change, proof: str) -> Finding:
     optimizer = _subject(study, change)
     peak, is_high = _peak(optimizer), change.factor < 1
-    others = [each for each in _optimizers(study) if change.optimizer is None and each is not optimizer]
+    others = [each for each in study.own.optimizers if change.optimizer is None and each is not optimizer]
     related = [(each.built, "and this one") for each in others]
     if optimizer is None:
         site = next(filter(None, (p.updated_at or p.written_at for p in study.evidence.parameters.values())), None)

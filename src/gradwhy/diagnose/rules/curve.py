@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from gradwhy.diagnose import divergence, progress
 from gradwhy.diagnose.context import SHORT_RUN, Context
-from gradwhy.diagnose.progress import GAIN, LONG_ENOUGH, Progress
+from gradwhy.diagnose.progress import GAIN, LONG_ENOUGH, REGRESSIONS, Progress
 from gradwhy.evidence import Site
 from gradwhy.evidence.losses import Criterion, Curve
 from gradwhy.findings import Finding
@@ -14,7 +14,6 @@ from gradwhy.text.words import figure
 
 CLIMB = 1.2  # times the start
 ENOUGH_SAMPLES = 64
-REGRESSIONS = ("squared", "absolute", "huber")
 PICKS = ("gather", "getitem")  # of the value of the action that was taken
 
 
@@ -26,12 +25,11 @@ def _judged(context: Context) -> list[Progress]:
 
 def rising(context: Context, _: list[Curve]) -> Iterator[Finding]:
     """Only for an error of a known kind: any other value may be one that is meant to climb."""
-    own = [each for each in progress.of(context.evidence) if each.points and _scores_its_own_output(context, each)]
+    own = [each for each in progress.of(context.evidence) if each.points and _scores_its_own_output(each)]
     for each in {each.curve.id: each for each in [*_judged(context), *own]}.values():
         signs = {math.copysign(1, c.factor) for c in each.criteria if c.factor}
-        known = context.evidence.parameters
-        trained = any(known[n].moved and not known[n].input_like for n in each.curve.parameters if n in known)
-        is_clear = not each.takes_turns or _scores_its_own_output(context, each)
+        trained = any(p.moved and not p.input_like for p in each.weights)
+        is_clear = not each.takes_turns or _scores_its_own_output(each)
         if len(signs) != 1 or each.objective.other_terms or not (is_clear and trained):
             continue
         (sign,) = signs
@@ -40,7 +38,7 @@ def rising(context: Context, _: list[Curve]) -> Iterator[Finding]:
             all(before < after for before, after in pairwise(levels)) and levels[-1] > CLIMB * sign * each.start > 0
         )
         if steady and each.curve.steps >= SHORT_RUN and each.climbs == (sign > 0):
-            site, label, fix = _way_up(context, each, each.criteria[0], sign)
+            site, label, fix = _way_up(each, each.criteria[0], sign)
             context.explained.update(p.id for p in context.parameters if p.moved)  # it may go on to overflow
             start, end = (figure(sign * value * each.scale) for value in (each.start, each.end))
             yield context.finding(
@@ -57,9 +55,9 @@ def rising(context: Context, _: list[Curve]) -> Iterator[Finding]:
             )
 
 
-def _scores_its_own_output(context: Context, each: Progress) -> bool:
+def _scores_its_own_output(each: Progress) -> bool:
     """A critic's regression, and not an adversary's loss, which is scored by another's last layer."""
-    held = {n for o in context.evidence.optimizers if o.order in each.curve.trains for n in o.parameters}
+    held = {number for optimizer in each.optimizers for number in optimizer.parameters}
     critics = (
         c.op and c.teachers and c.kind in REGRESSIONS and c.head and c.head.weight in held for c in each.criteria
     )
@@ -67,10 +65,10 @@ def _scores_its_own_output(context: Context, each: Progress) -> bool:
 
 
 def _error(criterion: Criterion) -> str:
-    return {"cross-entropy": "cross-entropy", "binary": "cross-entropy"}.get(criterion.kind, "error")
+    return "cross-entropy" if criterion.kind in ("cross-entropy", "binary") else "error"
 
 
-def _way_up(context: Context, each: Progress, criterion: Criterion, sign: float) -> tuple[Site | None, str, str]:
+def _way_up(each: Progress, criterion: Criterion, sign: float) -> tuple[Site | None, str, str]:
     if sign < 0:
         if criterion.negated_at is None or criterion.negated_at.library:
             return criterion.site, "this is a log-probability, which should rise", "put a minus sign before it"
@@ -79,12 +77,11 @@ def _way_up(context: Context, each: Progress, criterion: Criterion, sign: float)
             "the sign is flipped here",
             "take the minus sign out: an optimizer makes the loss smaller",
         )
-    for optimizer in context.evidence.optimizers:
-        if optimizer.order in each.curve.trains and any(group.maximizes for group in optimizer.groups):
+    for optimizer in each.optimizers:
+        if any(group.maximizes for group in optimizer.groups):
             return optimizer.built, "`maximize` is true", f"build `{optimizer.name}` without `maximize`"
-    weights = [context.evidence.parameters[n] for n in each.curve.parameters if n in context.evidence.parameters]
-    by_hand = next((p.updated_at for p in weights if p.updated_at), None)
-    setter = next((o.rate_site or o.built for o in context.evidence.optimizers if o.order in each.curve.trains), None)
+    by_hand = next((p.updated_at for p in each.weights if p.updated_at), None)
+    setter = next((o.rate_site or o.built for o in each.optimizers), None)
     fix = "subtract the gradient, times a rate above 0"
     return by_hand or setter or each.curve.site, "each update goes along the gradient, not against it", fix
 
@@ -95,7 +92,7 @@ def not_improving(context: Context, _: list[Curve]) -> Iterator[Finding]:
     for each in _judged(context):
         if each.climbs or not each.is_finite or divergence.is_rate_finder(each):
             continue
-        if (cause := divergence.lasting(context, each)) is not None:
+        if (cause := divergence.lasting(each)) is not None:
             message = f"the loss diverges, from {figure(each.start * each.scale)} to {figure(each.end * each.scale)}"
             yield cause.explain(
                 context.finding("not-improving", "warning", [], each.curve.site, message, "", stuck=False)
@@ -138,8 +135,8 @@ def _stuck(context: Context, each: Progress) -> Finding:
     model, constant = (sum(getattr(s, field) for s in scores) / len(scores) for field in ("model", "constant"))
     if each.constant is not None:
         model, constant = each.end * each.scale, each.constant * each.scale
-    known, hints = context.evidence.parameters, []
-    largest = max((known[n].largest_move for n in each.curve.parameters if n in known), default=1.0)
+    hints = []
+    largest = max((p.largest_move for p in each.weights), default=1.0)
     rate = each.points[-1].rate
     if each.objective.penalties:
         hints.append("a penalty on the weights may drown the rest of the loss")
@@ -157,6 +154,6 @@ def _stuck(context: Context, each: Progress) -> Finding:
         notes=hints,
         since=_level_since(each),
     )
-    if (cause := divergence.before(context, each, each.points[-1].step)) is not None:
+    if (cause := divergence.before(each, each.points[-1].step)) is not None:
         finding.notes.append(cause.story)
     return finding

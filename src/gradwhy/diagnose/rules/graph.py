@@ -85,7 +85,7 @@ def blocked(context: Context) -> Iterator[Finding]:
 def graphless_loss(context: Context, crash: GraphlessLoss) -> Iterator[Finding]:
     """Explains a backward that raised because the loss has no graph."""
     note = context.words.graphless
-    sources = context.open(context.evidence.parameters[n] for n in crash.parameters if n in context.evidence.parameters)
+    sources = context.open(context.known(crash.parameters))
     trainable = [p for p in sources if p.trainable and (context.holders(p) or not context.evidence.optimizers)]
     pairs = [(p, blocker) for p in trainable if (blocker := context.blocker(p, _GAPS, context.evidence.time))]
     # Those that only chose the data, or that another loss has trained, may be cut off from this one on purpose.
@@ -139,7 +139,7 @@ def aliased_snapshots(context: Context, aliases: list[Alias]) -> Iterator[Findin
     by_line = grouped(followers, lambda p: p.shared_at)
     shared = [Alias(site, "followed", None, [p.id for p in found]) for site, found in by_line.items()]
     for alias in [*shared, *aliases]:
-        found = [context.evidence.parameters[number] for number in alias.parameters if number in context.names]
+        found = context.known(alias.parameters)
         fix = context.words.true_copy(wording.code(alias.site, ""), alias.use)
         if found:
             yield context.finding(

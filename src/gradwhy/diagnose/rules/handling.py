@@ -109,7 +109,7 @@ def accumulating(context: Context) -> Iterator[Finding]:
             "grad-accumulating",
             "error",
             found,
-            site or found[0].backward,
+            site,
             "gradients are not cleared between steps, so each step applies the old ones again",
             f"{clear} once in every step, before the backward",
             stuck=False,

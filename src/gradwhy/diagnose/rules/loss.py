@@ -243,7 +243,7 @@ def ignored_targets(context: Context, _: Objectives) -> Iterator[Finding]:
                 )
 
 
-def same_targets(context: Context, curves: list[Curve]) -> Iterator[Finding]:
+def same_targets(context: Context, _: list[Curve]) -> Iterator[Finding]:
     """Only for a trained layer's output. A contrastive or a ranking loss puts the right answer first on purpose."""
     for each in progress.of(context.evidence):
         criterion = each.criteria[0] if len(each.criteria) == 1 and not each.objective.other_terms else None

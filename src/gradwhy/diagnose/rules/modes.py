@@ -15,7 +15,7 @@ IN_TRAIN = {"dropout": "dropout adds noise to it", "BatchNorm": "BatchNorm learn
 
 
 def _name(context: Context, numbers: list[int]) -> str:
-    known = [context.evidence.parameters[number] for number in numbers if number in context.names]
+    known = context.known(numbers)
     return context.module_of(known * 2)[0] if known else "model"
 
 

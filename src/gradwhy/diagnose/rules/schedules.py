@@ -69,6 +69,10 @@ def remedy(context: Context, optimizer: Optimizer) -> str:
     return context.words.check_schedule
 
 
+def counts_batches(scheduler: Scheduler) -> bool:
+    return scheduler.kind in ("OneCycleLR", "CyclicLR") or scheduler.length_name.startswith("num_")
+
+
 def _is_constant(optimizer: Optimizer) -> bool:
     return optimizer.steps > 0 and all(g.rate and g.rate == g.first_rate == g.peak_rate for g in optimizer.groups)
 
@@ -114,7 +118,7 @@ def _idle(context: Context, scheduler: Scheduler, optimizer: Optimizer) -> Misus
     elif epochs is not None and epochs[0] < 2 and not in_steps:
         return None
     call = f"`{scheduler.name}.step({'validation_loss' if scheduler.kind == 'ReduceLROnPlateau' else ''})`"
-    per_batch = in_steps or scheduler.kind in ("OneCycleLR", "CyclicLR") or scheduler.length_name.startswith("num_")
+    per_batch = in_steps or counts_batches(scheduler)
     when = f"after each `{optimizer.name}.step()`" if per_batch else "after each epoch, if it is sized in epochs"
     return Misuse(
         scheduler.built,
