@@ -6,7 +6,7 @@ from typing import Any
 
 from gradwhy.evidence import Evidence, Group, Optimizer, Site
 from gradwhy.observe.measure import Fingerprint, Tensor, bounds_above
-from gradwhy.observe.registry import MAX_DEAD_PER_LINE, Registry, Weight, outside_constructor
+from gradwhy.observe.registry import MAX_DEAD_PER_LINE, Registry, Weight
 from gradwhy.observe.source import bytecode, names, sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.tracker import Pair
@@ -84,7 +84,7 @@ class Optimizers:
     def state_of(self, optimizer: AnyOptimizer, where: CallStack | None = None) -> OptimizerState:
         state = self._states.get(optimizer)
         if state is None:
-            where = where or outside_constructor(sites.here(), optimizer)
+            where = where or sites.here().outside(optimizer, "__init__")
             kind = type(getattr(optimizer, "algorithm", optimizer)).__name__
             record = Optimizer(kind, built=where.site(), order=self._registry.next_number())
             record.listed_at = self._listing_for(where)
@@ -280,7 +280,7 @@ class Optimizers:
 
     def scheduler_built(self, scheduler: object, optimizer: object) -> None:
         if state := self._states.get(optimizer):
-            self.note_rate_setter(state, outside_constructor(sites.here(), scheduler), scheduled=True)
+            self.note_rate_setter(state, sites.here().outside(scheduler, "__init__"), scheduled=True)
 
     def state_loaded(self, optimizer: object) -> None:
         """That replaces its rates too."""

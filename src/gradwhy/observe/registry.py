@@ -51,9 +51,8 @@ class Weight:
     held: bool = False
     functional: bool = False  # trained without `requires_grad`: by `torch.func`, or on a gradient that it is handed
     home: Home | None = None
-    stands_for: "list[Weight]" = field(
-        default_factory=list
-    )  # it is a library's buffer for these, and is not reported itself
+    # It is a library's buffer for these, and is not reported itself.
+    stands_for: "list[Weight]" = field(default_factory=list)
     taken: bool = False  # its gradient is gone from `.grad` when backward ends
     in_forward: bool = False
     rewrapped: bool = False  # made from a value that had a graph
@@ -289,7 +288,7 @@ class Registry:
                 self.changed = True
 
     def add_module(self, module: object) -> None:
-        self.modules[module] = outside_constructor(sites.here(), module)
+        self.modules[module] = sites.here().outside(module, "__init__")
 
     def place(self, value: object) -> None:
         self.placements[value] = sites.here(), self.next_number()
@@ -323,10 +322,3 @@ class Registry:
             else:
                 kept[0].instances += 1
                 del evidence.parameters[record.id]
-
-
-def outside_constructor(where: CallStack, instance: object) -> CallStack:
-    """The line that asked for an object, not the `super().__init__()` inside its class."""
-    constructors = {f"{kind.__qualname__}.__init__" for kind in type(instance).__mro__}
-    stack = list(itertools.dropwhile(lambda position: position[0].co_qualname in constructors, where.stack))
-    return where if len(stack) in (0, len(where.stack)) else CallStack(stack)

@@ -105,10 +105,8 @@ class HistoryCollector(LoopPart, Collector):
         return [found[weight] for _, weight in pairs]
 
     def _open(self, pairs: list[Pair], gradients: list[Tensor | None], step: int) -> None:
-        sizes, norms = (
-            self._readings.ask("norm", [tensor for tensor, _ in pairs]),
-            self._readings.ask("norm", gradients),
-        )
+        sizes = self._readings.ask("norm", [tensor for tensor, _ in pairs])
+        norms = self._readings.ask("norm", gradients)
         norms = [w.gradient_norm if w.taken and w.gradient_norm else n for (_, w), n in zip(pairs, norms, strict=True)]
         for (_, weight), *opening in zip(pairs, self._read(pairs), sizes, norms, strict=True):
             weight.gradient_norm = None if step < 0 or not weight.held else weight.gradient_norm

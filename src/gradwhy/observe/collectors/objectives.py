@@ -222,9 +222,10 @@ class ObjectiveCollector(Collector):
 
     def _note_broadcasts(self, record: Objective, loss: Op, parts: dict[Op, Part], tail: list[Op]) -> None:
         on_purpose = {op.shape for op in tail if op.serial in self._crossed and self._crossed[op.serial] is None}
-        choices = (op for op in objective.tail(loss, _PAIRWISE) if op.name in _PAIRWISE and op.numel > 1)
+        up_to_choices = objective.tail(loss, _PAIRWISE)
+        choices = (op for op in up_to_choices if op.name in _PAIRWISE and op.numel > 1)
         on_purpose |= {op.shape for op in choices if not objective.is_either(op)}
-        for op in sorted(objective.tail(loss, _PAIRWISE), key=lambda op: op.serial) if self._crossed else ():
+        for op in sorted(up_to_choices, key=lambda op: op.serial) if self._crossed else ():
             found = self._crossed.get(op.serial)
             # The mean of a sum of all pairs is the mean of the sums.
             harmless = (

@@ -24,10 +24,8 @@ class SetupCollector(LoopPart, Collector):
     def before_backward(self, backward: Backward) -> None:
         record = self._record
         if not record.versions:
-            record.script, record.versions = (
-                masking.text(_script(self._loop.recorder.options.script)),
-                _versions(),
-            )
+            record.script = masking.text(_script(self._loop.recorder.options.script))
+            record.versions = _versions()
         for root in backward.roots if self._tracker.sampling and len(record.devices) < MAX_DEVICES else ():
             if (device := str(getattr(root, "context", None) or root.device)) not in record.devices:
                 record.devices.append(device)

@@ -58,6 +58,11 @@ class Guard:
             self.first()
         return action(*args, **kwargs)
 
+    def do_first(self) -> None:
+        """End the fast path, for an action that it lets pass and that turns out to need the tracker."""
+        if self.first is not None:
+            self.first()
+
     def is_users(self, error: Exception) -> bool:
         return tracebacks.raised_by_user(error)
 

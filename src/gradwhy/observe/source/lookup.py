@@ -19,7 +19,7 @@ def _nodes(source: sources.Source) -> list[ast.AST]:
     return list(ast.walk(source.tree)) if source.tree else []
 
 
-def _site(file: str, node: ast.expr | ast.stmt, function: str = "") -> Site:
+def _site(file: str, node: ast.expr | ast.stmt, function: str) -> Site:
     columns = node.col_offset, node.end_col_offset
     return span(sources.of_file(file), file, function, (node.lineno, node.end_lineno or node.lineno), columns)
 

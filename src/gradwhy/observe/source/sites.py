@@ -119,6 +119,12 @@ class CallStack:
     def within(self, *functions: str) -> bool:
         return any(code.co_name in functions for code, _ in self.stack)
 
+    def outside(self, instance: object, *methods: str) -> "CallStack":
+        """The line that called one of these methods of an object, not a `super()` call inside its class."""
+        own = {f"{kind.__qualname__}.{name}" for kind in type(instance).__mro__ for name in methods}
+        stack = list(itertools.dropwhile(lambda position: position[0].co_qualname in own, self.stack))
+        return self if len(stack) in (0, len(self.stack)) else CallStack(stack)
+
     def site(self) -> Site | None:
         if not self.stack:
             return resolve(self.library) if self.library else self.found

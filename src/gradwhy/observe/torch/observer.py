@@ -49,16 +49,6 @@ from gradwhy.observe.trace.blame import Blame
 from gradwhy.observe.trace.dataflow import Op
 
 NO_GRAPH = ("does not require grad and does not have a grad_fn",)
-# These may ask to hear of traced ops.
-OP_COLLECTORS = (
-    StructureCollector,
-    LoadsCollector,
-    ModesCollector,
-    SchedulesCollector,
-    BatchesCollector,
-    CastsCollector,
-    MaskingsCollector,
-)
 
 
 class Observer(BaseObserver):
@@ -82,11 +72,12 @@ class Observer(BaseObserver):
         self.collectors += [self.aliases, replicas, scalers, non_finite, memory, loss, TorchClipping(self)]
 
         self.tracer = Tracer(self, self.lineage, self.events, self.aliases, replicas)
-        curves = TorchCurves(self)
+        curves, hooks = TorchCurves(self), self.tracer.hooks
         validation = TorchValidation(self, curves, lambda: self.mode.compiled_depth)
-        self.collectors += [curves, TorchObjectives(self, curves, self.tracer.hooks), validation]
-        self.collectors += [ConstantTerms(self), Forwards(self, torch.nn.Module)]
-        self.collectors += [kind(self, self.tracer.hooks) for kind in OP_COLLECTORS]
+        self.collectors += [curves, TorchObjectives(self, curves, hooks), validation]
+        self.collectors += [ConstantTerms(self), Forwards(self, torch.nn.Module), StructureCollector(self, hooks)]
+        self.collectors += [LoadsCollector(self, hooks), ModesCollector(self, hooks), SchedulesCollector(self)]
+        self.collectors += [BatchesCollector(self, hooks), CastsCollector(self), MaskingsCollector(self, hooks)]
         self.mode = TraceMode(self.guard, self.tracer, self._halt_trace)
         self.mode.on_error = memory.note
         self.fast_path = FastPath(self, non_finite, curves)

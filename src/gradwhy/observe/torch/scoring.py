@@ -35,7 +35,7 @@ def _numpy(tensor: Tensor) -> Array:
 
 def _rows(tensor: Tensor) -> Array:
     """A row for each sample, with as many of its elements as are worth reading."""
-    rows = Tensor.detach(tensor).reshape(len(tensor) if tensor.dim() else 1, -1)
+    rows = Tensor.detach(tensor).reshape(_samples(tensor), -1)
     down, across = targets.strides(*rows.shape)
     return _numpy(rows[::down, ::across])
 
@@ -72,9 +72,10 @@ def _is_distribution(vectors: Array) -> bool:
 def _prediction_traits(prediction: Tensor, axis: int) -> list[Trait]:
     vectors = _along(prediction, axis)
     with np.errstate(all="ignore"):
+        probabilities = vectors.shape[1] > 1 and _is_distribution(vectors)
         seen: dict[Trait, object] = {
-            "probabilities": vectors.shape[1] > 1 and _is_distribution(vectors),
-            "positive": vectors.max() > ROUNDING or (vectors.shape[1] > 1 and _is_distribution(vectors)),
+            "probabilities": probabilities,
+            "positive": vectors.max() > ROUNDING or probabilities,
             "unnormalised": (abs(np.exp(vectors).sum(1) - 1) > 3 * ROUNDING).any(),
         }
     return [trait for trait, holds in seen.items() if holds]
@@ -115,9 +116,8 @@ def complements(first: Tensor, second: Tensor) -> Tensor | None:
 
 def _counts(labels: Tensor, classes: int, ignored: int | None = None) -> Array:
     values = Tensor.detach(labels).to("cpu", torch.int64, copy=True).numpy().reshape(-1)
-    return np.bincount(values[(values != ignored) & (values >= 0) & (values < classes)], minlength=classes).astype(
-        float
-    )
+    counted = values[(values != ignored) & (values >= 0) & (values < classes)]
+    return np.bincount(counted, minlength=classes).astype(float)
 
 
 def _soft_counts(target: Tensor, axis: int) -> Array:

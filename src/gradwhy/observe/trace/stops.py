@@ -59,7 +59,7 @@ def blocker_at(stop: Stop, others: list[Stop]) -> Blocker:
     if again and site and (again.file, again.line) != (site.file, site.line):
         related.append(Mark(again, "the value comes back here, without its history"))
     blocker = Blocker(kind, name, site, related, exact=not stop.route.guesses, flat=kind == "zero", node=stop.op.node)
-    blocker.direct = not (stop.route.guesses or stop.route.choices or stop.is_old)
+    blocker.direct = not any(stop.doubts)
     blocker.is_last = not stop.route.gaps
     if blocker.direct and site is not None:
         mask = stop.op.blocked

@@ -11,7 +11,6 @@ from gradwhy.observe.gluon.arrays import arrays_in
 from gradwhy.observe.gluon.hooks.wrapping import afterwards, replace
 from gradwhy.observe.gluon.observer import Observer
 from gradwhy.observe.hooks.patches import argument
-from gradwhy.observe.registry import outside_constructor
 from gradwhy.observe.source import sites
 
 MODULE_API = "MXNet's Module and Executor API is not supported, so what it trains is not checked; Gluon is"
@@ -51,7 +50,7 @@ def _trainers(observer: Observer) -> None:
         observer.optimizer_built()
 
     def scheduler_built(_: None, scheduler: object, *__: object) -> None:
-        observer.schedulers[scheduler] = outside_constructor(sites.here(), scheduler)
+        observer.schedulers[scheduler] = sites.here().outside(scheduler, "__init__")
 
     def clearing(*_: object) -> None:
         observer.tracker.clearing()

@@ -8,11 +8,10 @@ from gradwhy.observe.loop import Loop, LoopPart
 from gradwhy.observe.source import sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import nodes, private
-from gradwhy.observe.torch.calls import OpHooks
 
 
 class CastsCollector(LoopPart, Collector):
-    def __init__(self, loop: Loop, op_hooks: OpHooks) -> None:
+    def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
         self._casts: list[StaleCast] = []
         self._evidence.stale_casts = self._casts

@@ -1,6 +1,5 @@
 """Follows a model from its `eval()` until it is switched back, to see whether it trains meanwhile."""
 
-import itertools
 import weakref
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -63,7 +62,8 @@ class EvalSwitches:
         last = next((switch for switch in self.open if switch.model() is module), None)
         if last is None and not (vars(module).get("training") and evidence.time > self._train_time):
             return
-        switch = _Switch(weakref.ref(module), _caller(module), evidence.last_backward, evidence.steps, evidence.time)
+        where = sites.here().outside(module, "train", "eval")
+        switch = _Switch(weakref.ref(module), where, evidence.last_backward, evidence.steps, evidence.time)
         if last is not None:
             switch.trained_by = last.trained_by
             if last.validated:
@@ -127,11 +127,3 @@ def _is_off(switch: _Switch) -> bool:
     """Lightning switches back by assignment."""
     model = switch.model()
     return model is not None and not model.training
-
-
-def _caller(module: nn.Module) -> CallStack:
-    """Not the `super().train(mode)` inside the model's own class."""
-    where = sites.here()
-    own = {f"{kind.__qualname__}.{name}" for kind in type(module).__mro__ for name in ("train", "eval")}
-    stack = list(itertools.dropwhile(lambda position: position[0].co_qualname in own, where.stack))
-    return where if len(stack) in (0, len(where.stack)) else CallStack(stack)

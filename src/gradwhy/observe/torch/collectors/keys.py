@@ -1,6 +1,7 @@
 """The keys of a checkpoint, and how they differ from a module's names."""
 
 from collections import Counter, defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +14,18 @@ Shapes = dict[str, tuple[int, ...]]
 CANDIDATES = 3  # names tried for each ending of a key, as `weight` alone fits a great many
 
 
-def tensors_of(state: object) -> dict[str, Tensor]:
+def _items(state: Any) -> list[tuple[Any, Any]]:
     """A dict's own methods, as overrides would run the user's code."""
-    pairs = list(dict.items(state)) if issubclass(type(state), dict) else []  # type: ignore[arg-type,var-annotated]
-    return {key: value for key, value in pairs if type(key) is str and issubclass(type(value), Tensor)}
+    return list(dict.items(state)) if issubclass(type(state), dict) else []
+
+
+def tensors_of(state: object) -> dict[str, Tensor]:
+    return {key: value for key, value in _items(state) if type(key) is str and issubclass(type(value), Tensor)}
 
 
 def entries_of(state: object) -> dict[str, dict[str, Tensor]]:
     """The dicts of tensors one level down, as in `{"model": ..., "epoch": 3}`."""
-    pairs = list(dict.items(state)) if issubclass(type(state), dict) else []  # type: ignore[arg-type,var-annotated]
-    return {key: tensors for key, value in pairs[:64] if type(key) is str and (tensors := tensors_of(value))}
+    return {key: tensors for key, value in _items(state)[:64] if type(key) is str and (tensors := tensors_of(value))}
 
 
 def shapes_of(tensors: dict[str, Tensor]) -> Shapes:

@@ -77,14 +77,10 @@ class NoisyPasses:
             line.time, line.scores, line.inputs = time, Counter(), set()
             line.record.rounds += 1
             if not in_traced_op and line.record.rounds <= WAKES_PER_LINE:
-                self._wake(caller)
+                self._loop.guard.do_first()
+                self._loop.wake(caller)
         if self._ops >= (OPS_PER_ROUND if self._loop.tracing else OPS_PER_LATE_ROUND):
             self.done_at = time
-
-    def _wake(self, caller: sites.CallStack) -> None:
-        if (end_fast_path := self._loop.guard.first) is not None:
-            end_fast_path()
-        self._loop.wake(caller)
 
     def _line(self, modules: list[nn.Module], caller: sites.CallStack) -> _Line | None:
         """None for a model that does not train, such as a teacher."""

@@ -213,11 +213,9 @@ def _operands(call: Call) -> Operands | None:
     if len(sources) < 2 or len(live) != 1 or (source := sources[live[0]]) is None:
         return None
     teacher = sources[1 - live[0]]
-    return (
-        None
-        if teacher and teacher.joined
-        else Operands(call.tensors[live[0]], call.tensors[1 - live[0]], source, teacher)
-    )
+    if teacher and teacher.joined:
+        return None
+    return Operands(call.tensors[live[0]], call.tensors[1 - live[0]], source, teacher)
 
 
 def _argument_of(op: Op) -> Op | None:

@@ -73,8 +73,7 @@ class Replicas(LoopPart, Collector):
             if not self._evidence.replica_ranks:
                 self._evidence.replica_ranks = tuple(torch.distributed.get_process_group_ranks(args[0].process_group))
         elif "Expected to have finished reduction" in str(error):
-            if self._loop.guard.first is not None:  # the fast path, which has not said yet what was reached
-                self._loop.guard.first()
+            self._loop.guard.do_first()  # the fast path has not said yet what was reached
             for tensor, weight in self._loop.registry.weights.items():
                 missed = tensor.requires_grad and weight.reached_time < self._evidence.time
                 weight.record.demanded = weight.record.replicated and missed

@@ -13,11 +13,9 @@ from gradwhy.evidence.schedules import Scheduler, Schedules
 from gradwhy.observe.collector import Collector
 from gradwhy.observe.hooks import tracebacks
 from gradwhy.observe.loop import Loop
-from gradwhy.observe.registry import outside_constructor
 from gradwhy.observe.source import names, sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import private
-from gradwhy.observe.torch.calls import OpHooks
 from gradwhy.observe.weak import WeakIdMap
 
 MAX_SCHEDULERS = 32
@@ -29,7 +27,7 @@ LENGTHS = ("T_max", "total_steps", "total_iters")
 
 
 class SchedulesCollector(Collector):
-    def __init__(self, loop: Loop, op_hooks: OpHooks) -> None:
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._schedules = loop.evidence.schedules = Schedules()
         self._records: WeakIdMap[Scheduler] = WeakIdMap()
@@ -69,7 +67,7 @@ class SchedulesCollector(Collector):
     def _built(self, built: list[LRScheduler], _: object, error: BaseException | None) -> None:
         self._building -= 1
         if error is None:
-            self._add(built[0], outside_constructor(sites.here(), built[0]))
+            self._add(built[0], sites.here().outside(built[0], "__init__"))
 
     def adopt(self, scheduler: LRScheduler, where: CallStack) -> None:
         if self._records.get(scheduler) is None and "optimizer" in vars(scheduler):

@@ -107,8 +107,7 @@ class Seeds:
             record.period, line.step, line.time = evidence.steps - line.step, evidence.steps, evidence.time
         self._rounds.pop(kind, None)
         if record.rounds <= ROUNDS:
-            if (end_fast_path := self._loop.guard.first) is not None:
-                end_fast_path()
+            self._loop.guard.do_first()
             self._rounds[kind] = _Round(line, generator, None if kind == "drawn" else _state(generator))
             if kind != "drawn" and record.rounds <= WAKES_PER_LINE:
                 self._loop.wake(sites.CallStack(where.stack))

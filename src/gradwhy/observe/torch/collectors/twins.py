@@ -72,8 +72,7 @@ class Twins:
 
     def _wake(self) -> bool:
         loop = self._loop
-        if loop.guard.first is not None:  # the fast path has let this hook pass
-            loop.guard.first()
+        loop.guard.do_first()
         loop.wake(CallStack(sites.here().stack))
         return loop.tracing
 

@@ -150,9 +150,8 @@ class Prober(Taps):
 
 
 def _reacts(replay: Replay, values: dict[int, Tensor]) -> bool:
-    with contextlib.suppress(
-        UnrepeatableError, RuntimeError, IndexError
-    ):  # it may only fit the others of its own batch
+    # An input may only fit the others of its own batch.
+    with contextlib.suppress(UnrepeatableError, RuntimeError, IndexError):
         return bool(replay.change(values).sizes)
     return False
 
