@@ -196,3 +196,11 @@ def test_batches_that_are_cleared_away_late_in_a_run_are_all_counted(late):
     outcome = run_source(source, opening_ops=0)
     check_faulty(outcome, ["grad-cleared"], ["net.bias.grad = None"])
     assert "3 of its 4 batches" in outcome.alarms[0].message
+
+
+def test_a_parameter_that_is_made_by_keyword_is_followed_too():
+    case = TORCH_CASES / "hypernet-parameter-wrap"
+    source = (case / "train.py").read_text()
+    assert "nn.Parameter(flat" in source
+    outcome = run_source(source.replace("nn.Parameter(flat", "nn.Parameter(data=flat"))
+    check_faulty(outcome, answer(case)["codes"], ["nn.Parameter(data=flat"])

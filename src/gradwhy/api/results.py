@@ -40,6 +40,7 @@ class Finding(_Fields, frozen=True):
     onset: int | None
     ranks: list[int]
     notes: list[str]
+    has_edit: bool
 
 
 class Parameter(_Fields, frozen=True):

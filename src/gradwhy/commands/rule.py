@@ -17,7 +17,8 @@ def add_to(commands: Any) -> None:
 def _rule(options: argparse.Namespace) -> int:
     if options.code is None:
         for link, codes in catalogue.LINKS.items():
-            print(f"{link}:", *(f" {code:<22} {catalogue.summary(code)}" for code in codes), sep="\n")
+            width = max(map(len, codes))
+            print(f"{link}:", *(f" {code:<{width}}  {catalogue.summary(code)}" for code in codes), sep="\n")
     elif options.code in catalogue.CODES:
         print(catalogue.as_text(options.code))
     else:

@@ -66,28 +66,32 @@ def _modules(observer: Observer) -> None:
 def _parameter_creation(observer: Observer) -> None:
     guard = observer.guard
 
+    def before(*args: Any, **kwargs: Any) -> tuple[object]:
+        return (argument(args, kwargs, 1, "data"),)
+
     def wrapped(name: str) -> Callable[[Any, Any, BaseException | None], None]:
-        def after(args: tuple[Any, ...], made: Any, _: BaseException | None) -> None:
+        def after(given: tuple[object], made: Any, _: BaseException | None) -> None:
+            (data,) = given
             if not isinstance(made, Tensor) or not made.is_leaf:
                 return
             if (sharded := private.sharded_original(next(sites.frames()))) is not None:
                 observer.registry.stand_ins[made] = observer.registry.add(sharded)
                 return
-            if observer.tracing and len(args) > 1 and isinstance(args[1], Tensor):
-                observer.lineage.rewrap(name, args[1], made)
+            if observer.tracing and isinstance(data, Tensor):
+                observer.lineage.rewrap(name, data, made)
             if name == "Parameter":
                 weight = observer.registry.add(made)
-                weight.rewrapped |= len(args) > 1 and isinstance(args[1], Tensor) and bool(nodes.node_of(args[1]))
-                if len(args) > 1:
-                    observer.aliases.given(made, args[1])
+                weight.rewrapped |= isinstance(data, Tensor) and bool(nodes.node_of(data))
+                if data is not None:
+                    observer.aliases.given(made, data)
 
         return after
 
-    new = guard.around(nn.Parameter.__new__, after=wrapped("Parameter"))
+    new = guard.around(nn.Parameter.__new__, before, wrapped("Parameter"))
     guard.patches.set(nn.Parameter, "__new__", staticmethod(new))
     metaclass = type(torch.autograd.Variable)
     call = vars(metaclass).get("__call__", type.__call__)
-    guard.patches.set(metaclass, "__call__", guard.around(call, after=wrapped("Variable")))
+    guard.patches.set(metaclass, "__call__", guard.around(call, before, wrapped("Variable")))
 
 
 def _parameter_attributes(observer: Observer) -> None:
