@@ -176,3 +176,17 @@ for step in range(30):
     optimizer.step()
 """
     check_healthy(run_source(source))
+
+
+def test_a_scheduler_beside_a_stream_whose_first_batch_was_taken_for_a_look():
+    setup = """
+    class Stream(IterableDataset):
+        def __iter__(self):
+            while True:
+                yield from rows
+    stream = iter(DataLoader(Stream(), 16))
+    next(stream)
+    scheduler = CosineAnnealingLR(opt, 60)
+    """
+    lines = {"before": "x, y = next(stream)", "each": "scheduler.step()"}
+    check_healthy(run_source(script(setup=setup, epochs=1, batches="_ in range(60)", **lines)))

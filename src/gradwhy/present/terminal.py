@@ -108,7 +108,7 @@ class _Page:
 
     def finding(self, finding: Finding) -> None:
         self.paragraph(f"{finding.level}[{finding.code}]", finding.level, f": {finding.message}")
-        sites = [site for site in (finding.site, *(mark.site for mark in finding.related)) if site]
+        sites = [site for site in finding.sites if site]
         margin = max((len(str(site.line)) for site in sites), default=1)
         file = None
         if finding.site is not None:

@@ -83,7 +83,7 @@ def _epochs(context: Context) -> tuple[int, int] | None:
     main = max(loaders, key=lambda loader: loader.fed, default=None)
     if main is None or 2 * main.fed < context.evidence.steps:
         return None
-    return max(main.epochs, main.starts - 1), main.length or main.batches // main.starts
+    return max(main.epochs, main.starts - 1), main.length or main.batches // max(main.starts, 1)
 
 
 def _wrong_optimizer(context: Context, scheduler: Scheduler, own: Optimizer) -> Misuse | None:
