@@ -179,24 +179,6 @@ def test_very_many_tensors_are_measured_less_often_unless_a_symptom_asks_for_mor
     check_faulty(run_source(MANY.format(late=5)), ["zero-gradient"], ["sign()"])
 
 
-SMALL = """
-net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
-optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
-for step in range(100):
-    x = torch.randn(256, 4)
-    for _ in range({extra_ops}):
-        x.abs()
-    optimizer.zero_grad()
-    F.mse_loss(net(x), x[:, :1]).backward()
-    optimizer.step()
-"""
-
-
-def test_the_opening_trace_goes_on_only_while_it_meets_new_kinds_of_pass():
-    alike, varied = (run_source(SMALL.format(extra_ops=ops)).processes[0].traces for ops in ("10", "step // 5"))
-    assert 8 < alike < varied / 2
-
-
 GAN = """
 critic, generator = nn.Linear(4, 1), nn.Linear(4, 4)
 first, second = (torch.optim.Adam(net.parameters(), lr=1e-3) for net in (critic, generator))

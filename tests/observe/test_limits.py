@@ -204,3 +204,8 @@ def test_a_parameter_that_is_made_by_keyword_is_followed_too():
     assert "nn.Parameter(flat" in source
     outcome = run_source(source.replace("nn.Parameter(flat", "nn.Parameter(data=flat"))
     check_faulty(outcome, answer(case)["codes"], ["nn.Parameter(data=flat"])
+
+
+def test_a_late_trace_does_not_take_an_old_tensor_for_the_value_that_came_back():
+    (finding,) = run_case(TORCH_CASES / "seed-numpy-encode", opening_ops=0).alarms
+    assert [mark.site.text for mark in finding.related] == ["torch.tensor(encoded, requires_grad=True)"]

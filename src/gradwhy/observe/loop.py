@@ -229,8 +229,7 @@ class Loop(ABC):
         cost = traced + self.registry.measure.work.take() // schedule.ELEMENTS_PER_OP
         if graph is not None:
             self.schedule.note_graph(evidence.time, *graph)
-        self.schedule.note_cost(evidence.time, cost, (evidence.last_backward, traced), self.curious)
-        self._complete = self.schedule.traces(evidence.time, evidence.steps)
+        self._complete = self.schedule.traces(evidence.time, evidence.steps, cost, self.curious)
         if not self._complete and (traced or self.tracing):
             self.blame.forget()
             self.lineage.clear()

@@ -4,7 +4,6 @@ Budgets count steps and ops, never seconds, so that one script always gets one a
 """
 
 import sys
-from collections.abc import Hashable
 
 from gradwhy.launch.options import Options
 
@@ -15,7 +14,6 @@ LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's l
 WIDEST = 4  # times
 LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
 LONGEST_OPENING = 256
-REPEATS_SHARE = 0.2  # of the opening's budget, for passes in a row that are each like an earlier one
 OPS_BETWEEN_BACKWARDS = 50_000
 OPS_AFTER_WAKING = 10_000
 HEAVY_TRACE = 2_000  # ops behind one loss, from which each trace is felt
@@ -54,8 +52,7 @@ class Schedule:
         self._sample, self._trace, self._batches = Window(), Window(), Window()
         self._sample.extend(0, 0, FIRST_SAMPLES, 0)
         self._opening = True
-        self._opening_ops = self._repeated_ops = 0
-        self._kinds: set[Hashable] = set()  # of the opening's passes
+        self._opening_ops = 0
         self._next_sample = self._next_trace = 0
         self._requests = 0
         self._asked = Window()
@@ -96,10 +93,6 @@ class Schedule:
         for window in (self._trace, self._batches):
             window.extend(time, step, 4, 3)
 
-    def prolong_opening(self) -> None:
-        """This pass has told something new, though it is like an earlier one."""
-        self._repeated_ops = 0
-
     def is_routine(self, time: int, step: int) -> bool:
         return not (self.thorough or self._batches.covers(time, step))
 
@@ -130,18 +123,12 @@ class Schedule:
         self._next_sample = time + 1 + min(gap, _widened(SAMPLE_GAP, time))
         return True
 
-    def note_cost(self, time: int, ops: int, kind: Hashable, curious: bool) -> None:
-        """`ops` were traced since the last backward. The opening goes on while it meets new kinds of pass."""
+    def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
+        """Whether to trace up to the next backward. `ops` were traced since the last; `curious` buys more of them."""
         if self._opening:
             self._opening_ops += ops if time > 1 else 0  # setting up is not a step's cost
-            self._repeated_ops = self._repeated_ops + ops if kind in self._kinds and not curious else 0
-            self._kinds.add(kind)
             budget = self._options.opening_ops * (4 if curious else 1)
-            is_spent = self._opening_ops >= budget or self._repeated_ops >= REPEATS_SHARE * budget
-            self._opening = not is_spent and time < LONGEST_OPENING
-
-    def traces(self, time: int, step: int) -> bool:
-        """Whether to trace up to the next backward."""
+            self._opening = self._opening_ops < budget and time < LONGEST_OPENING
         start = self._options.trace_from
         asked = start is not None and start - 2 <= step < start + 20
         if time >= self._next_trace and not self._trace.covers(time, step):

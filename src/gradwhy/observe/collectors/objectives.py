@@ -24,7 +24,6 @@ MAX_CALLS = 256  # between two backward passes
 # While a model is this close to the constant, more batches are traced, to tell which is better.
 CLOSE = 0.9
 SETTLING = 48  # steps
-ENOUGH_LABELS, ENOUGH_VALUES = 1024, 2048  # samples, for the constant's score to be known within a few percent
 
 Key = tuple[int, Hashable, Kind]  # the curve, the line and the kind
 
@@ -193,8 +192,6 @@ class ObjectiveCollector(Collector):
                 *criterion.scores[1 - MAX_SCORES :],
                 Score(self._evidence.steps, round(count), score, constant),
             ]
-            if criterion.samples < (ENOUGH_LABELS if criterion.kind in ("cross-entropy", "binary") else ENOUGH_VALUES):
-                self._loop.schedule.prolong_opening()
             if score > CLOSE * constant and not criterion.teachers:
                 self._ask_for_more()
 

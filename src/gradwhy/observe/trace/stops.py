@@ -13,6 +13,7 @@ class Route(NamedTuple):
     guesses: int = 0
     choices: int = 0  # such as the `argmax` that picks an action: no gradient would pass those anyway
     mixes: int = 0  # sums and products with data, by which a prediction becomes part of a target
+    unseen: int = 0  # guesses at a value that no op was seen to bring in, as one from before the trace
     gaps: int = 0
     spread: float = 0.0  # a statistic that is broadcast carries less of a value than the value itself does
 
@@ -39,11 +40,12 @@ def stops(roots: list[Op], time: int) -> list[Stop]:
         route, rewrap = best[op.serial]
         if op.gap is not None:
             found.append(Stop(op, route, rewrap, op.time < time - 1))
-        guesses, choices, mixes, gaps, spread = route
+        guesses, choices, mixes, unseen, gaps, spread = route
         guesses, choices, gaps = guesses + op.guessed, choices + op.discrete, gaps + (op.gap is not None)
         mixes += op.weighted and op.name in ("add", "mul")
         for parent in op.parents:
-            onward = Route(guesses, choices, mixes, gaps, spread + math.log(max(op.numel / max(parent.numel, 1), 1)))
+            wider = math.log(max(op.numel / max(parent.numel, 1), 1))
+            onward = Route(guesses, choices, mixes, unseen + (parent.guessed and not op.rewrap), gaps, spread + wider)
             if parent.serial not in best or onward < best[parent.serial][0]:
                 best[parent.serial] = onward, op if op.rewrap and not (rewrap and op.guessed) else rewrap
     return sorted(found, key=lambda stop: (stop.doubts, stop.route, -stop.op.serial))
