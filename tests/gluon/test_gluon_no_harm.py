@@ -81,20 +81,22 @@ def test_the_failure_of_an_op_is_raised_at_the_users_own_line_or_not_at_all(hybr
     assert (watched.stdout, watched.error, watched.report.complete) == ("True\n", None, True)
 
 
-def test_forking_while_another_thread_is_traced_does_not_hang():
+@pytest.mark.parametrize("attempt", range(6))
+def test_forking_while_another_thread_is_traced_does_not_hang(attempt):
+    """It is a race, which an unguarded fork loses about one time in three."""
     source = """
         import faulthandler, os, sys, threading
         faulthandler.dump_traceback_later(60, exit=True, file=sys.__stderr__)
         started = threading.Event()
         def prefetch():
-            x = nd.ones((600, 600))
-            for _ in range(10):
+            x = nd.ones((100, 100))
+            for _ in range(200):
                 started.set()
                 nd.dot(x, x)
         thread = threading.Thread(target=prefetch)
         thread.start()
         started.wait()
-        for _ in range(3):
+        for _ in range(8):
             if not (child := os.fork()):
                 os._exit(0)
             os.waitpid(child, 0)

@@ -4,9 +4,12 @@ The engine raises an op's error once, to whoever first waits for the result, and
 skips an op whose input has failed, and then discards it like any other. So we queue one, and see whether it ran.
 """
 
+import contextlib
 import ctypes
 import os
 import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from mxnet import base
@@ -21,8 +24,34 @@ _queued: list[object] = []  # kept alive for the engine, even if Ctrl-C ends the
 
 # A fork joins the engine's threads while it holds the GIL, for which one of them would be waiting in a callback.
 _asking = threading.RLock()
-if hasattr(os, "register_at_fork"):
+# The engine also loses an op that is queued while it stops for a fork, and we would wait for its result for ever.
+_entrance = threading.RLock()
+_inside: set[int] = set()  # threads
+LONGEST_WAIT_S = 5  # an op of theirs may in turn be waiting for one that is held up at the entrance
+
+
+@contextlib.contextmanager
+def no_fork() -> Iterator[None]:
+    """For queueing an op and reading its result. Any number of threads can be in here."""
+    with _entrance:
+        _inside.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _inside.discard(threading.get_ident())
+
+
+def _before_fork() -> None:
+    _entrance.acquire()
+    deadline = time.monotonic() + LONGEST_WAIT_S
+    while _inside - {threading.get_ident()} and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+if hasattr(os, "register_at_fork"):  # the later ones run first
     os.register_at_fork(before=_asking.acquire, after_in_parent=_asking.release, after_in_child=_asking.release)
+    os.register_at_fork(before=_before_fork, after_in_parent=_entrance.release, after_in_child=_entrance.release)
+    os.register_at_fork(after_in_child=_inside.clear)
 
 
 def has_failed(array: Any) -> bool:

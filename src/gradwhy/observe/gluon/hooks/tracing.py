@@ -7,6 +7,7 @@ import mxnet as mx
 from mxnet import autograd, gluon, nd
 
 from gradwhy.observe.gluon import monitor
+from gradwhy.observe.gluon import engine
 from gradwhy.observe.gluon.hooks.wrapping import ARRAY_CLASSES, afterwards, is_traced, replace
 from gradwhy.observe.gluon.observer import Observer
 from gradwhy.observe.source import sites
@@ -16,9 +17,10 @@ def _ops(observer: Observer) -> None:
     guard, tracer = observer.guard, observer.tracer
 
     def invoking(invoke: Any, handle: int, inputs: Any, keys: Any, values: Any, out: Any, *flags: bool) -> Any:
-        inputs = (guard.run(observer.inputs_for, inputs) if out is None else None) or inputs
-        result = invoke(handle, inputs, keys, values, out, *flags)
-        passed_on = guard.run(tracer.invoked, handle, inputs, dict(zip(keys, values, strict=True)), out, result)
+        with engine.no_fork():
+            inputs = (guard.run(observer.inputs_for, inputs) if out is None else None) or inputs
+            result = invoke(handle, inputs, keys, values, out, *flags)
+            passed_on = guard.run(tracer.invoked, handle, inputs, dict(zip(keys, values, strict=True)), out, result)
         return result if passed_on is None else passed_on
 
     def viewing(name: str, view: Any, array: Any, /, *args: Any, **kwargs: Any) -> Any:
