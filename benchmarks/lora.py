@@ -18,10 +18,16 @@ set_seed(0)
 turns = Turns(int(sys.argv[1]))
 base = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=8, target_modules=["c_attn"], fan_in_fan_out=True))
-rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(1000, (64, 32))]
+rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(100, (64, 1)) + torch.arange(32)]
 with tempfile.TemporaryDirectory() as folder:
-    quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "use_cpu": True}
-    arguments = TrainingArguments(folder, max_steps=int(sys.argv[1]), per_device_train_batch_size=4, **quiet)
+    settings = {
+        "save_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+        "use_cpu": True,
+        "learning_rate": 1e-3,
+    }
+    arguments = TrainingArguments(folder, max_steps=int(sys.argv[1]), per_device_train_batch_size=4, **settings)
     trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[TakeTurns])
     trainer.remove_callback(PrinterCallback)
     trainer.train()

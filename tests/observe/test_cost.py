@@ -197,3 +197,19 @@ for step in range(400):
 def test_a_gan_at_chance_is_not_traced_to_see_whether_it_beats_a_constant():
     outcome = run_source(GAN, opening_ops=0)
     assert not outcome.alarms and outcome.processes[0].traces < 30
+
+
+def test_the_closure_of_a_heavy_model_asks_for_no_more_traces():
+    source = """
+    layers, x = nn.ModuleList(nn.Linear(4, 1) for _ in range(250)), torch.randn(16, 4)
+    optimizer = torch.optim.LBFGS(layers.parameters(), lr=0.1, max_iter=3)
+    def closure():
+        optimizer.zero_grad()
+        loss = F.mse_loss(torch.stack([layer(x) for layer in layers]).mean(0), x[:, :1])
+        loss.backward()
+        return loss
+    for _ in range(3):
+        optimizer.step(closure)
+    """
+    outcome = run_source(source)
+    assert outcome.processes[0].traces <= 2 and not outcome.alarms

@@ -501,7 +501,7 @@ class Tracker:
             if weight.gradient and (state.empty or size or not (weight.home and weight.home.sharded)):
                 self._note_cleared(weight, size == 0, state.cleared_by)
             if size and (state.lost or state.whole_cycle):
-                self._watch(record.partly_cleared, bool(state.lost) and not weight.external)
+                self.note(record.partly_cleared, bool(state.lost) and not weight.external)
                 record.batches_lost = state.lost or record.batches_lost
             if size:
                 self._consume(weight, size)

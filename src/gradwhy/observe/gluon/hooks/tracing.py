@@ -6,8 +6,7 @@ from typing import Any
 import mxnet as mx
 from mxnet import autograd, gluon, nd
 
-from gradwhy.observe.gluon import monitor
-from gradwhy.observe.gluon import engine
+from gradwhy.observe.gluon import engine, monitor
 from gradwhy.observe.gluon.hooks.wrapping import ARRAY_CLASSES, afterwards, is_traced, replace
 from gradwhy.observe.gluon.observer import Observer
 from gradwhy.observe.source import sites
