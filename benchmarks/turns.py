@@ -1,5 +1,6 @@
 """Run training scripts in turns of a few steps each, so that a machine's changing speed falls on all of them alike."""
 
+import gc
 import os
 import random
 import resource
@@ -27,6 +28,7 @@ class Turns:
         folder = os.environ.get("TURNS") if os.environ.get("RANK", "0") == "0" else None
         self._pipes = folder and (os.open(f"{folder}/go", os.O_RDONLY), os.open(f"{folder}/done", os.O_WRONLY))
         self._length, self._steps, self._seconds = max(steps // TURNS, 1), 0, 0.0
+        gc.collect()  # or chance decides which script pays for walking all of torch's objects, which takes 0.2 s
         self._wait()
 
     def _wait(self):

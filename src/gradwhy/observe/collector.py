@@ -74,6 +74,10 @@ class Collector:
     def is_steady(self) -> bool:
         return True
 
+    def needs_samples(self) -> bool:
+        """Even while glances show that every weight is learning."""
+        return False
+
     def quiet_updates(self) -> int:
         """How many may go by on the fast path."""
         return sys.maxsize

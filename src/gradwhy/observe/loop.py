@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from gradwhy.evidence import Optimizer
 from gradwhy.observe import schedule
 from gradwhy.observe.collector import Backward, Collector, Step
+from gradwhy.observe.glances import Glances
 from gradwhy.observe.hooks.guard import Guard
 from gradwhy.observe.measure import Measures, Tensor
 from gradwhy.observe.models import ModelScan
@@ -54,6 +55,7 @@ class Loop(ABC):
         self.tracker = Tracker(evidence, registry, self.readings)
         self.optimizers = Optimizers(evidence, registry, self.OPTIMIZER)
         self.schedule = schedule.Schedule(recorder.options)
+        self.glances = Glances(evidence, registry, self.readings, self.tracker, self.schedule)
         self.collectors: list[Collector] = []
         self.backward: Backward | None = None  # in progress
         self.active_steps: list[Step] = []  # outermost first
@@ -289,6 +291,8 @@ class Loop(ABC):
             tracker.read_ahead(backward.roots)
         self.readings.at_once = traced
         self.compare_weights()
+        if not traced:
+            self.spare_sample()
         samples = traced or self.schedule.samples(evidence.time, evidence.steps)
         if samples or self.registry.lost_held:
             self.optimizers.refresh_all()
@@ -313,6 +317,14 @@ class Loop(ABC):
         for collector in self.collectors:
             collector.before_backward(backward)
         self.readings.forget_ahead()
+
+    def spare_sample(self) -> None:
+        """A routine one that is due now, if a glance has shown all that it would."""
+        time = self.evidence.time
+        if self.schedule.only_routine_is_due(time, self.evidence.steps):
+            needed = self.registry.changed or any(collector.needs_samples() for collector in self.collectors)
+            if self.glances.find_all_well(may_suffice=not needed):
+                self.schedule.put_off_sample(time)
 
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
         try:
@@ -436,10 +448,6 @@ class Loop(ABC):
     def awaits_fast_step(self) -> bool:
         """Whether the fast path has seen a backward give its usual gradients, and no step has used them yet."""
         return False
-
-    def fast_turn_of(self, optimizer: AnyOptimizer) -> int | None:
-        """The number of the fast path's next move, if that is to be a step of this optimizer."""
-        return None
 
     def step_begins(self, optimizer: AnyOptimizer, step: Step) -> None:  # noqa: B027
         """An outermost one."""

@@ -53,7 +53,7 @@ class Schedule:
         self._sample.extend(0, 0, FIRST_SAMPLES, 0)
         self._opening = True
         self._opening_ops = 0
-        self._next_sample = self._next_trace = 0
+        self.next_sample = self._next_trace = 0
         self._requests = 0
         self._asked = Window()
         for window in (self._trace, self._asked):
@@ -80,7 +80,7 @@ class Schedule:
             self._sample.extend(time, step, 3, 2)
 
     def sample_next(self, time: int) -> None:
-        self._next_sample = time
+        self.next_sample = time
 
     def request_trace(self, time: int, step: int) -> None:
         if self._grant(time):
@@ -104,7 +104,10 @@ class Schedule:
         return True
 
     def sample_is_due(self, time: int, step: int) -> bool:
-        return time >= self._next_sample or self._sample.covers(time, step)
+        return time >= self.next_sample or self._sample.covers(time, step)
+
+    def only_routine_is_due(self, time: int, step: int) -> bool:
+        return time >= self.next_sample and not self._sample.covers(time, step)
 
     def quiet_passes(self, time: int, step: int) -> int:
         """How many backward passes, each with a step, can go by before there is anything to sample or to trace."""
@@ -112,16 +115,19 @@ class Schedule:
         if self._opening or self._sample.covers(time, step) or self._trace.covers(time, step):
             return 0
         until_asked = start - 4 - step if start is not None and step < start + 20 else sys.maxsize
-        return min(self._next_sample - time, self._next_trace - time - 1, until_asked)
+        return min(self.next_sample - time, self._next_trace - time - 1, until_asked)
 
     def samples(self, time: int, step: int) -> bool:
-        if time >= self._next_sample and not self._sample.covers(time, step):
+        if self.only_routine_is_due(time, step):
             self._sample.extend(time, step, 1, 1)
         if not self._sample.covers(time, step):
             return False
-        gap = max(time // 4 if time + 1 >= DENSE_SAMPLES else 0, min(self._rest, 2 * time))
-        self._next_sample = time + 1 + min(gap, _widened(SAMPLE_GAP, time))
+        self.put_off_sample(time)
         return True
+
+    def put_off_sample(self, time: int) -> None:
+        gap = max(time // 4 if time + 1 >= DENSE_SAMPLES else 0, min(self._rest, 2 * time))
+        self.next_sample = time + 1 + min(gap, _widened(SAMPLE_GAP, time))
 
     def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
         """Whether to trace up to the next backward. `ops` were traced since the last; `curious` buys more of them."""

@@ -41,6 +41,8 @@ class Stepping(LoopPart):
                 self._plan_step(state)
             if self._tracker.sampling:
                 self._tracker.mark_start(pairs, closure)
+            elif step.opaque and self._evidence.time >= self._loop.glances.begin_at(state.record):
+                self._loop.glances.before_step(pairs)
             for collector in self._loop.collectors:
                 collector.before_step(step)
             self._loop.step_begins(optimizer, step)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwhy.evidence import Evidence, Streak
+from gradwhy.evidence import Evidence, Parameter, Streak
 from gradwhy.observe.measure import SUM_BOUNDS, Fingerprint, Tensor, bounds_above, largest_in
 from gradwhy.observe.readings import Reading, Readings
 from gradwhy.observe.registry import Registry, Weight
@@ -222,6 +222,7 @@ class Tracker:
                 self._note_start(weight, gradient is None, gradient)
 
     def _note_start(self, weight: Weight, empty: bool, gradient: Tensor | None = None) -> None:
+        weight.emptied |= empty
         if not weight.pending:  # the first backward for a step
             if weight.began_empty and not empty and weight.held:
                 weight.left_over += 1
@@ -250,6 +251,24 @@ class Tracker:
         special = any(w.home or w.taken or w.stands_for or w.functional or w.lost for w in weights)
         gaps = any(w.record.no_gradient.count and not w.record.no_gradient.always for w in weights)
         return not (special or gaps or self._sentinel or self.wants_trace or self.wants_sample)
+
+    def is_well(self, weight: Weight) -> bool:
+        """Whether an optimizer has been seen to move it, with new gradients, and the last sample found no symptom."""
+        record = weight.record
+        if not (weight.held and weight.starts_afresh) or record.non_finite or _may_not_move(record):
+            return False
+        return not any(streak.count for streak in _sampled_streaks(record))
+
+    def note_learning(self, sizes: dict[Weight, float]) -> None:
+        """A glance has found gradients of these sizes, and new values. It counts as a sample without a symptom."""
+        peak = max(sizes.values(), default=0.0)
+        for weight, size in sizes.items():
+            record = weight.record
+            record.fed, record.moved, record.moved_time = record.fed + 1, record.moved + 1, self._evidence.time
+            record.gradient = max(record.gradient, size)
+            record.relative_gradient = max(record.relative_gradient, size / peak)
+            for streak in _sampled_streaks(record):
+                streak.samples += 1
 
     def repeat_backward(
         self, where: CallStack, before: Sequence[tuple[Weight, bool]], reached: Sequence[Weight]
@@ -463,6 +482,7 @@ class Tracker:
                 weight.record.no_gradient.samples += 1
         for weight in held:
             weight.pending = weight.lost = weight.overwritten = 0
+            weight.starts_afresh, weight.emptied = weight.emptied, False
             weight.stepped_time = time
             weight.updates += 1
         return any_fed
@@ -519,8 +539,7 @@ class Tracker:
         """What a step did to the values. Stock optimizers skip a `.grad` of None; a `custom` one may not."""
         gradients = [weight.gradient_for_step(tensor) for tensor, weight in pairs]
         values = self._readings.ask("fingerprint", [tensor for tensor, _ in pairs])
-        doubtful = (w.record.largest_move <= SLIGHT or w.record.dtype in HALF_PRECISION for _, w in pairs)
-        wanted = [gradient if doubt else None for gradient, doubt in zip(gradients, doubtful, strict=True)]
+        wanted = [each if _may_not_move(w.record) else None for each, (_, w) in zip(gradients, pairs, strict=True)]
         samples = self._readings.ask("subset", wanted)
         skipped = [gradient is None and not custom for gradient in gradients]
         for _, weight in pairs:
@@ -555,9 +574,18 @@ class Tracker:
             record.moved_while_frozen += changed and not trainable
 
 
+def _may_not_move(record: Parameter) -> bool:
+    return record.largest_move <= SLIGHT or record.dtype in HALF_PRECISION
+
+
+def _sampled_streaks(record: Parameter) -> tuple[Streak, ...]:
+    gradients = record.zero, record.overflow, record.cleared, record.partly_cleared, record.not_cleared
+    return *gradients, record.unchanged, record.undone, record.moved_without_gradient
+
+
 def _move(weight: Weight, start: Fingerprint, now: Fingerprint, gradient: Tensor) -> float:
     record = weight.record
-    if record.largest_move > SLIGHT and record.dtype not in HALF_PRECISION:
+    if not _may_not_move(record):
         return 0.0  # it is known to be able to move, and that is all that the figure is for
     move = now.move_from(start)
     if gradient is None or gradient.shape != now.values.shape or not gradient.any():

@@ -40,6 +40,9 @@ class HistoryCollector(LoopPart, Collector):
     def is_steady(self) -> bool:
         return not self._kept
 
+    def needs_samples(self) -> bool:
+        return True
+
     def _enrol(self) -> list[Pair]:
         """Take the starting values of the weights that have joined the training."""
         pairs, count = self._registry.taking_part(), self._measures.count

@@ -12,6 +12,8 @@ from gradwhy.observe.source import sites
 
 P = ParamSpec("P")
 R = TypeVar("R")
+A = TypeVar("A")
+B = TypeVar("B")
 Call = Callable[..., Any]
 After = Callable[[Any, Any, BaseException | None], object]
 
@@ -43,14 +45,28 @@ class Guard:
             with self._lock:
                 return self._unseen(action, args, kwargs)
         except BaseException as error:
-            if not isinstance(error, Exception) or self.is_users(error):
-                self.on_interrupt()
+            if self._passes_on(error):
                 raise
-            with contextlib.suppress(Exception):  # tidying up may meet the same bug
-                self._on_failure(error)
             return None
         finally:
             thread.busy = False
+
+    def count(self, action: Callable[[A, B], None], first: A, second: B) -> None:
+        """A quicker `run`, for what touches no tensor and shares nothing with the tracker."""
+        try:
+            if self.open and not self.thread.busy:
+                action(first, second)
+        except BaseException as error:
+            if self._passes_on(error):
+                raise
+
+    def _passes_on(self, error: BaseException) -> bool:
+        if not isinstance(error, Exception) or self.is_users(error):
+            self.on_interrupt()
+            return True
+        with contextlib.suppress(Exception):  # tidying up may meet the same bug
+            self._on_failure(error)
+        return False
 
     def _unseen(self, action: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R | None:
         """Act so that the framework takes no notice, or not at all."""
@@ -72,21 +88,20 @@ class Guard:
 
     @staticmethod
     def is_compiling() -> bool:
+        """Whether a compiler is reading this very call."""
         return False
 
     @staticmethod
     def never_compile(function: Callable[..., Any], *, callees: bool) -> None:
         """For a framework that has a compiler."""
 
-    def hook(self, action: Callable[..., object], unless: Callable[..., object] | None = None) -> Callable[..., None]:
+    def hook(self, action: Callable[..., object]) -> Callable[..., None]:
         is_compiling = self.is_compiling
 
         def hook(*args: Any) -> None:
-            if not (is_compiling() or (unless and unless(*args))):
+            if not is_compiling():
                 self.run(action, *args)
 
-        if unless is not None:
-            self.never_compile(unless, callees=True)
         self.never_compile(hook, callees=False)
         return hook
 

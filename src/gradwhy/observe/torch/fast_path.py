@@ -5,10 +5,11 @@ and at any event that needs the tracker, the fast path ends, and the tracker is 
 """
 
 import itertools
-import math
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from math import inf, isfinite
+from operator import attrgetter, call, is_not, ne, or_
 from types import CodeType, FrameType
 from typing import Any
 
@@ -25,6 +26,7 @@ from gradwhy.observe.torch.collectors.curves import TorchCurves
 from gradwhy.observe.torch.collectors.nonfinite import TorchNonFinite
 from gradwhy.observe.torch.cycle import Gradients, Move, Moves, Opening, Pass, Update
 from gradwhy.observe.torch.guard import is_capturing
+from gradwhy.observe.torch.private import has_dispatch_mode, has_function_mode, own_version
 
 OFF, WAITING, IN_BACKWARD, FILLED, IN_STEP = range(5)
 _BETWEEN_MOVES = (WAITING, FILLED)
@@ -32,6 +34,7 @@ SHORTEST = 3  # backward passes, for the fast path to be worth beginning
 LONGEST_REST = 256
 
 Reference = Callable[[], Any]
+_gradient = attrgetter("grad")
 
 
 class _Turn:
@@ -41,12 +44,14 @@ class _Turn:
         self.move: Any = move
         self.kind = type(move)
         self.following = self
-        self.caller: Any = getattr(move, "caller", None)
+        self.code, self.offset = getattr(move, "caller", (None, 0))
+        self.glances_at = inf
         self.optimizer: Any = getattr(move, "optimizer", None)
         gradients = move.before if isinstance(move, Pass) else move.gradients if isinstance(move, Update) else ()
         reached = set(move.reached) if isinstance(move, Pass) else set()
         self.empty = [tensors[weight] for weight, has_one in gradients if not has_one]
-        self.filled = [tensors[weight] for weight, has_one in gradients if has_one]
+        self.weights = [weight for weight, has_one in gradients if has_one]
+        self.filled = [tensors[weight] for weight in self.weights]
         self.are_reached = [weight in reached for weight, has_one in gradients if has_one]
         self.to_fill = [tensors[weight] for weight, has_one in gradients if not has_one and weight in reached]
         self.to_miss = [tensors[weight] for weight, has_one in gradients if not has_one and weight not in reached]
@@ -71,12 +76,13 @@ class FastPath(Collector):
         self._moves = Moves()
         self._turns: list[_Turn] = []
         self._turn = _NO_TURN  # the next
-        self._caller: tuple[CodeType | None, int] = (None, 0)
+        self.caller: tuple[CodeType | None, int] = (None, 0)  # of a backward that is not on the fast path
         self._gradients: Gradients = ()
-        self._before: list[tuple[Tensor, int]] = []
+        self._before: Sequence[Tensor] = ()  # the gradients that a backward began with
+        self._versions: Sequence[int] = ()
         self._loss: Any = None
         self._on_host = True
-        self._until = self._rest = self._resume = 0
+        self._began = self._until = self._rest = self._resume = 0
 
     # Learning the cycle, behind the guard
 
@@ -88,7 +94,7 @@ class FastPath(Collector):
         self._gradients = () if self._is_resting else self._observer.tracker.gradients_before()
 
     def after_backward(self, backward: Backward) -> None:
-        caller, self._caller = self._caller, (None, 0)
+        caller, self.caller = self.caller, (None, 0)
         if self._gradients and backward.reached and caller[0] and not (backward.returns or backward.inputs):
             reached, where = tuple(weight for _, weight in backward.reached), backward.where
             self._moves.add(Pass(caller, where.path, self._gradients, reached, self._curves.current_line, where))
@@ -153,8 +159,15 @@ class FastPath(Collector):
         self._turns = [_Turn(move, references, sentinels.get(getattr(move, "path", None))) for move in cycle]
         for turn, following in itertools.pairwise([*self._turns, self._turns[0]]):
             turn.following = following
-        self._turn, self._until, self.phase = self._turns[0], self._evidence.time + passes, WAITING
+        self._turn, self._began, self.phase = self._turns[0], self._evidence.time, WAITING
+        self._plan(passes)
         self._observer.guard.first = self.end
+
+    def _plan(self, passes: int) -> None:
+        self._until = self._evidence.time + passes
+        for turn in self._turns:
+            if turn.kind is Update:
+                turn.glances_at = self._observer.glances.begin_at(turn.move.state.record)
 
     def _back_off(self) -> None:
         self._rest = min(2 * self._rest + 1, LONGEST_REST)
@@ -165,36 +178,35 @@ class FastPath(Collector):
 
     def begins_backward(self, loss: Tensor, caller: FrameType) -> bool:
         try:
-            self._caller = where = caller.f_code, caller.f_lasti
             turn = self._turn
-            if self.phase not in _BETWEEN_MOVES or self._evidence.time >= self._until or turn.kind is not Pass:
+            if caller.f_code is not turn.code or caller.f_lasti != turn.offset or self.phase not in _BETWEEN_MOVES:
                 return False
-            if turn.caller[0] is not where[0] or turn.caller[1] != where[1] or type(loss) is not Tensor:
+            if type(loss) is not Tensor or has_function_mode() or has_dispatch_mode():
                 return False
-            if private.has_function_mode() or private.has_dispatch_mode():
+            if self._evidence.time >= self._until and not self._observer.guard.run(self._goes_on):
                 return False
             for tensor in turn.empty:
                 if tensor().grad is not None:
                     return False
-            before = []
-            for tensor in turn.filled:
-                gradient = tensor().grad
-                before.append((gradient, private.own_version(gradient)))
-            curves = self._curves
-            kept: Any = curves.only_original() if curves.originals else loss
+            originals = self._curves.originals
+            kept: Any = self._curves.only_original() if originals else loss
             if self._on_host:
-                if not math.isfinite(value := loss.item()):
+                if not isfinite(value := loss.item()):
                     return False
-                if not math.isfinite(kept := value if kept is loss else kept if type(kept) is float else kept.item()):
+                if not isfinite(kept := value if kept is loss else kept if type(kept) is float else kept.item()):
                     return False
             elif is_capturing() or loss.dim():
                 return False
             else:
                 kept = kept.detach()
+            if turn.filled:
+                before = [*map(_gradient, map(call, turn.filled))]
+                self._before, self._versions = before, [*map(own_version, before)]
         except Exception:
             return False
-        self._before, self._loss, self.phase = before, kept, IN_BACKWARD
-        curves.originals.clear()
+        self._loss, self.phase = kept, IN_BACKWARD
+        if originals:
+            originals.clear()
         return True
 
     def ends_backward(self) -> bool:
@@ -208,9 +220,10 @@ class FastPath(Collector):
             for tensor in turn.to_miss:
                 if tensor().grad is not None:
                     return False
-            for index, (old, version) in enumerate(self._before):
-                is_reached = turn.filled[index]().grad is not old or private.own_version(old) != version
-                if is_reached != turn.are_reached[index]:
+            if turn.filled:
+                replaced = map(is_not, map(_gradient, map(call, turn.filled)), self._before)
+                written = map(ne, map(own_version, self._before), self._versions)
+                if [*map(or_, replaced, written)] != turn.are_reached:
                     return False
             if turn.sentinel is not None and measure.may_be_non_finite(turn.sentinel().grad):
                 return False
@@ -218,13 +231,14 @@ class FastPath(Collector):
             return False
         self._observer.count_passes(1)
         self.taken.append(self._loss)
-        self._before, self._loss, self._turn, self.phase = [], None, turn.following, FILLED
+        self._before, self._loss, self._turn, self.phase = (), None, turn.following, FILLED
         return True
 
-    def expects_step_of(self, optimizer: object) -> bool:
-        if self.phase not in _BETWEEN_MOVES or self.opened:
-            return False
-        return self._turn.kind is Update and self._turn.optimizer() is optimizer
+    def turn_of(self, optimizer: object) -> int | None:
+        """The number of the next move, if that is to be a step of this optimizer."""
+        turn = self._turn
+        is_next = turn.kind is Update and self.phase in _BETWEEN_MOVES and not self.opened
+        return len(self.taken) if is_next and turn.optimizer() is optimizer else None
 
     def begins_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         turn = self._turn
@@ -237,17 +251,18 @@ class FastPath(Collector):
             self.taken.append(None)
         elif turn.kind is Update and self._counts(turn, optimizer):
             self.phase = IN_STEP
+            if self._evidence.time >= turn.glances_at:
+                self._observer.guard.run(self._glance, turn)
         else:
             return False
         return True
 
-    def ends_step(self, optimizer: torch.optim.Optimizer, *_: object) -> bool:
-        if self.phase != IN_STEP:
-            turn = self._turn
-            if not (self.opened and self.phase == FILLED and turn.kind is Update and self.opened[0] is optimizer):
-                return False
-            if not self._counts(turn, optimizer):
-                return False
+    def ends_closure(self, optimizer: torch.optim.Optimizer) -> bool:
+        turn = self._turn
+        if not (self.opened and self.phase == FILLED and turn.kind is Update and self.opened[0] is optimizer):
+            return False
+        if not self._counts(turn, optimizer):
+            return False
         self.phase, self.opened = WAITING, None
         return True
 
@@ -275,28 +290,47 @@ class FastPath(Collector):
 
     # Behind the guard again
 
+    def _glance(self, turn: _Turn) -> None:
+        self._observer.glances.before_step(list(zip(map(call, turn.filled), turn.weights, strict=True)))
+
+    def _goes_on(self) -> bool:
+        """At the end of the quiet passes, which a glance may have made longer."""
+        self._book()
+        self._observer.spare_sample()
+        self._plan(self._quiet_passes())
+        return self._evidence.time < self._until
+
+    def _book(self) -> None:
+        turns, taken, self.taken = self._turns, self.taken, []
+        book(self._observer, self._curves, self._non_finite, [turn.move for turn in turns], taken)
+        self._moves.add_repeats(len(turns), len(taken))
+        rest = len(taken) % len(turns)
+        self._turns = turns[rest:] + turns[:rest]
+
     def end(self) -> None:
-        observer, phase, opened, taken = self._observer, self.phase, self.opened, self.taken
-        cycle, before, loss = [turn.move for turn in self._turns], self._before, self._loss
+        observer, phase, opened, turn = self._observer, self.phase, self.opened, self._turn
+        before, loss = zip(turn.weights, zip(self._before, self._versions, strict=False), strict=False), self._loss
         observer.guard.first, self.phase, self.opened = None, OFF, None
+        self._turn, self._before, self._loss = _NO_TURN, (), None
+        self._book()
         self._turns[-1].following = _NO_TURN  # a ring would keep its weak references until it is collected
-        self._turns, self._turn, self.taken, self._before, self._loss = [], _NO_TURN, [], [], None
-        book(observer, self._curves, self._non_finite, cycle, taken)
+        self._turns = []
         if opened:
             observer.stepping.reopen(*opened)
-        if len(taken) >= 2 * SHORTEST or self._evidence.time >= self._until:
+        if self._evidence.time >= self._began + SHORTEST:
             self._rest = 0
-            self._moves.add_repeats(len(cycle), len(taken))
         else:
             self._back_off()
         if phase == IN_BACKWARD:
-            move, tracker = cycle[len(taken) % len(cycle)], observer.tracker
+            move, tracker, self.caller = turn.move, observer.tracker, turn.move.caller
             self._curves.stands_for(loss)
-            tracker.known_before = dict.fromkeys((weight for weight, _ in move.before), (None, 0))
-            tracker.known_before |= zip((weight for weight, has_one in move.before if has_one), before, strict=True)
+            tracker.known_before = {weight: (None, 0) for weight, _ in move.before} | dict(before)
             self.handed_over = observer.before_backward([], None, False, move.where)
             tracker.known_before = {}
             self._non_finite.note_finite_losses(1)
+
+    def install(self) -> None:
+        self._observer.guard.passing |= {self._glance, self._goes_on}
 
     def release(self) -> None:
         self._moves.clear()
@@ -306,5 +340,11 @@ def _weights(move: Move) -> Sequence[Weight]:
     return [weight for weight, _ in move.before] if isinstance(move, Pass) else getattr(move, "held", ())
 
 
-for _check in (FastPath.begins_backward, FastPath.ends_backward, FastPath.expects_step_of):
+for _check in (
+    FastPath.begins_backward,
+    FastPath.ends_backward,
+    FastPath.begins_step,
+    FastPath.ends_closure,
+    FastPath.turn_of,
+):
     private.never_compile(_check, callees=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch.compiler import is_compiling
 
 from gradwhy.observe.hooks import guard, tracebacks
 from gradwhy.observe.torch import private
@@ -12,11 +13,11 @@ R = TypeVar("R")
 
 
 class Guard(guard.Guard):
-    is_compiling = staticmethod(torch.compiler.is_compiling)
+    is_compiling = staticmethod(torch.compiler.is_dynamo_compiling)
     never_compile = staticmethod(private.never_compile)
 
     def _unseen(self, action: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R | None:
-        if private.in_transform() or is_capturing():
+        if is_compiling() or private.in_transform() or is_capturing():
             return None
         with private.without_overrides():
             if private.has_dispatch_mode():
@@ -35,4 +36,5 @@ def is_capturing() -> bool:
 
 
 private.never_compile(Guard.run, callees=True)
+private.never_compile(Guard.count, callees=True)
 private.never_compile(tracebacks.drop_our_frames, callees=True)

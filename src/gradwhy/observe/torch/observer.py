@@ -82,11 +82,12 @@ class Observer(BaseObserver):
         self.mode.on_error = memory.note
         self.fast_path = FastPath(self, non_finite, curves)
         self.collectors.append(self.fast_path)
-        self._arrivals, self._masters = Arrivals(self), Masters(self)
+        self._scalers, self._arrivals, self._masters = scalers, Arrivals(self), Masters(self)
         self._fsdp, self._deepspeed = Fsdp(self, self._arrivals), DeepSpeed(self, scalers, curves)
         self._trace: BackwardTrace | None = None  # of the backward in progress
 
     def install(self) -> None:
+        self._scalers.watch_steps(self.fast_path.turn_of)
         self._fsdp.install()
         self._deepspeed.install()
         hide(self.mode, self.guard, self.place_mode)
@@ -122,7 +123,7 @@ class Observer(BaseObserver):
             self._masters.before_step(optimizer)
             self.stepping.before_step(optimizer, args, kwargs)
 
-    def after_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+    def after_step(self, optimizer: torch.optim.Optimizer) -> None:
         if not self._deepspeed.is_stepping:
             self.stepping.after_step(optimizer)
 
@@ -133,9 +134,6 @@ class Observer(BaseObserver):
 
     def step_begins(self, optimizer: torch.optim.Optimizer, step: Step) -> None:
         self.fast_path.step_begins(optimizer, step)
-
-    def fast_turn_of(self, optimizer: object) -> int | None:
-        return len(self.fast_path.taken) if self.fast_path.expects_step_of(optimizer) else None
 
     def alias_taken(self, tensor: Tensor, alias: Tensor) -> None:
         where = sites.here()

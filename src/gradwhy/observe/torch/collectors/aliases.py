@@ -154,6 +154,11 @@ class Aliases(AliasCollector):
         tensor = self._registry.weights.at(share.weight.key)
         return tensor is not None and measure.address(tensor) == share.address
 
+    def needs_samples(self) -> bool:
+        return bool(self._shallow) or any(
+            share.where.key not in self._working_lines for _, share in self.shares.items()
+        )
+
     def count_piles(self) -> bool:
         piles: dict[tuple[Weight, tuple[int, int], int], dict[int, _Share]] = {}
         for alias, share in self.shares.items():

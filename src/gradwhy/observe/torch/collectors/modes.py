@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from gradwhy.evidence.modes import Layer, Modes
 from gradwhy.observe.collector import Backward, Collector
@@ -58,7 +58,7 @@ class ModesCollector(Collector):
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            training = None if is_compiling() else read(args)
+            training = None if is_dynamo_compiling() else read(args)
             if training and passes.done_at != evidence.time and not torch.is_grad_enabled():
                 tell(passes.ran, guard.thread.busy)
             try:

@@ -1,6 +1,7 @@
 """Gradient scalers, and the steps that they skip."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,15 +22,17 @@ class ScalerCollector(Collector):
 
     def install(self) -> None:
         self._loop.guard.wrap(torch.amp.GradScaler, "__init__", self._built)
+
+    def watch_steps(self, fast_turn_of: Callable[[object], int | None]) -> None:
         guard, original = self._loop.guard, torch.amp.GradScaler.step
         guard.passing.add(self._stepped)  # the fast path begins inside a step
         watched = guard.around(original, self._stepping, self._stepped)
 
         def step(_: object, scaler: Any, *args: Any, **kwargs: Any) -> Any:
-            if not args or (turn := self._loop.fast_turn_of(args[0])) is None:
+            if not args or (turn := fast_turn_of(args[0])) is None:
                 return watched(scaler, *args, **kwargs)
             result = original(scaler, *args, **kwargs)
-            if self._loop.fast_turn_of(args[0]) == turn:
+            if fast_turn_of(args[0]) == turn:
                 guard.run(self.note_step, args[0], False)
             return result
 

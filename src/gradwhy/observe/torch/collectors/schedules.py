@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.optim import lr_scheduler
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -46,15 +46,24 @@ class SchedulesCollector(Collector):
 
         @functools.wraps(original)
         def step(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
+            if is_dynamo_compiling():
                 return original(*args, **kwargs)
             has_argument = bool(args[1:] or kwargs) and any(each is not None for each in (*args[1:], *kwargs.values()))
-            try:  # torch's warning about the order of the steps names its caller
-                result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
+            # Torch's warnings name the caller. They come at the first step, or are about an argument.
+            plan = self._records.get(args[0]) if args and not has_argument else None
+            is_routine = plan and plan.steps > 2 and (plan.steps + 1).bit_count() > 1 and not self._building
+            try:
+                if is_routine:
+                    result = original(*args, **kwargs)
+                else:
+                    result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            guard.run(self._stepped, args[0], has_argument)
+            if is_routine:
+                guard.count(self._note_step, args[0], plan)
+            else:
+                guard.run(self._stepped, args[0], has_argument)
             return result
 
         private.never_compile(step, callees=False)
@@ -104,16 +113,18 @@ class SchedulesCollector(Collector):
         if (plan := self._records.get(scheduler)) is None:
             self.adopt(scheduler, CallStack([]))
             return
-        evidence = self._loop.evidence
-        plan.steps += 1
+        self._note_step(scheduler, plan)
+        plan.told_position = has_argument and plan.kind != "ReduceLROnPlateau"
         if plan.steps.bit_count() == 1:
             self._describe(scheduler, plan)
             plan.step_site = sites.here().site()
         if plan.steps == 1:
-            plan.first_update = evidence.steps
+            plan.first_update = self._loop.evidence.steps
+
+    def _note_step(self, scheduler: Any, plan: Scheduler) -> None:
+        evidence, plan.steps, plan.told_position = self._loop.evidence, plan.steps + 1, False
         plan.last_update, plan.previous_time, plan.time = evidence.steps, plan.time, evidence.time
         plan.position = _number(vars(scheduler).get("last_epoch")) or 0
-        plan.told_position = has_argument and plan.kind != "ReduceLROnPlateau"
         if (rate := _rate(scheduler)) is not None and rate != plan.rate:
             _note_rate(plan, rate)
 
@@ -125,8 +136,11 @@ def _note_rate(plan: Scheduler, rate: float) -> None:
         plan.last_fall = plan.steps
     plan.rate, plan.peak_rate = rate, max(plan.peak_rate, rate)
     if plan.low_since or rate <= 0.101 * plan.peak_rate:
-        reached = (n for n in range(1, DECADES + 1) if rate <= 1.01 * plan.peak_rate / 10**n)
-        plan.low_since = {n: plan.low_since.get(n, plan.steps) for n in reached}
+        decades = 0
+        while decades < DECADES and rate <= 1.01 * plan.peak_rate / 10 ** (decades + 1):
+            decades += 1
+        if decades != len(plan.low_since):
+            plan.low_since = {n: plan.low_since.get(n, plan.steps) for n in range(1, decades + 1)}
 
 
 def _rate(scheduler: Any) -> float | None:

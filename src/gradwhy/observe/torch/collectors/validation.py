@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from gradwhy.evidence.losses import Kind
 from gradwhy.observe.collector import Backward
@@ -49,7 +49,7 @@ class TorchValidation(ValidationCollector):
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            if is_compiling() or len(args) <= reduction or not isinstance(result, Tensor):
+            if is_dynamo_compiling() or len(args) <= reduction or not isinstance(result, Tensor):
                 return result
             if type(result) is Tensor and result.requires_grad:
                 self._time, self._calls = evidence.time, self._calls + 1 if self._time == evidence.time else 1

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from gradwhy.observe.collector import Backward
 from gradwhy.observe.hooks import tracebacks
@@ -45,14 +45,16 @@ def _backward(observer: Observer) -> None:
 
     @functools.wraps(original)
     def backward(loss: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if is_dynamo_compiling():
             return original(loss, *args, **kwargs)
         try:
-            is_plain = not args and (not kwargs or kwargs.keys() == {"retain_graph"})
-            if not (is_plain and fast_path.begins_backward(loss, sys._getframe(1))):
+            if args or (kwargs and kwargs.keys() != {"retain_graph"}):
                 return watched(loss, *args, **kwargs)
+            if not fast_path.begins_backward(loss, caller := sys._getframe(1)):
+                fast_path.caller = caller.f_code, caller.f_lasti
+                return watched(loss, **kwargs)
             try:
-                original(loss, **kwargs)
+                original(loss, **kwargs) if kwargs else original(loss)  # Python makes a plain call faster
             except BaseException as error:
                 guard.run(fast_path_ended, loss, error)
                 raise
@@ -109,9 +111,8 @@ def _grad_mode(observer: Observer) -> None:
         observer.events.gradients_disabled()
         observer.place_mode()
 
-    def switching(*args: Any, **kwargs: Any) -> None:
-        """`no_grad` comes through here too."""
-        if argument(args, kwargs, 1, "mode"):
+    def switching(mode: object) -> None:
+        if mode:
             observer.place_mode()  # a thread that sets the mode is about to run a model, as `nn.DataParallel`'s are
         else:
             disabling()
@@ -120,15 +121,28 @@ def _grad_mode(observer: Observer) -> None:
         if context.mode:
             disabling()
 
-    fast_path, mode, events = observer.fast_path, observer.mode, observer.events
+    fast_path, trace, events = observer.fast_path, observer.mode, observer.events
+    original = torch.set_grad_enabled.__init__
 
     def beside_the_point() -> object:
-        if fast_path.phase == IN_STEP or not torch.is_grad_enabled() or fast_path.opened or observer.active_steps:
+        if not torch.is_grad_enabled() or fast_path.opened or observer.active_steps:
             return True
-        return events.is_nothing_new(sys._getframe(2)) and not (mode.placed or mode.allowance > 0)
+        return events.is_nothing_new(sys._getframe(2)) and not (trace.placed or trace.allowance > 0)
+
+    @functools.wraps(original)
+    def switch(self: torch.set_grad_enabled, mode: bool) -> None:
+        """`no_grad` comes through here too, and an optimizer twice in each step."""
+        if not (is_dynamo_compiling() or fast_path.phase == IN_STEP or beside_the_point()):
+            guard.run(switching, mode)
+        try:
+            original(self, mode)
+        except BaseException as error:
+            tracebacks.drop_our_frames(error)
+            raise
 
     guard.passing |= {switching, entering_inference}
-    guard.wrap(torch.set_grad_enabled, "__init__", switching, unless=beside_the_point)
+    private.never_compile(switch, callees=True)
+    guard.patches.set(torch.set_grad_enabled, "__init__", switch)
     guard.wrap(torch.inference_mode, "__enter__", entering_inference, unless=beside_the_point)
 
 

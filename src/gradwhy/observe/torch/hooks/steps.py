@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradwhy.observe.hooks.patches import argument
-from gradwhy.observe.torch.fast_path import WAITING
+from gradwhy.observe.torch import private
+from gradwhy.observe.torch.fast_path import IN_STEP, WAITING
 from gradwhy.observe.torch.observer import Observer
 
 # Classes with `param_groups`, `state`, `step` and `zero_grad` that are not torch's. Any other is seen as an update by
@@ -47,8 +49,26 @@ def install(observer: Observer) -> None:
         unless=lambda: observer.fast_path.phase or observer.active_steps or optimizers.settled,
     )
     guard.passing.add(optimizers.parameters_listed)
-    before_step = guard.hook(observer.before_step, unless=observer.fast_path.begins_step)
-    after_step = guard.hook(observer.after_step, unless=observer.fast_path.ends_step)
+    _steps(observer)
+
+
+def _steps(observer: Observer) -> None:
+    guard, fast_path = observer.guard, observer.fast_path
+
+    def before_step(optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not (is_dynamo_compiling() or fast_path.begins_step(optimizer, args, kwargs)):
+            guard.run(observer.before_step, optimizer, args, kwargs)
+
+    def after_step(optimizer: torch.optim.Optimizer, _: object, __: object) -> None:
+        if is_dynamo_compiling():
+            return
+        if fast_path.phase == IN_STEP:
+            fast_path.phase = WAITING
+        elif not fast_path.ends_closure(optimizer):
+            guard.run(observer.after_step, optimizer)
+
+    private.never_compile(before_step, callees=False)
+    private.never_compile(after_step, callees=False)
     guard.patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
     guard.patches.on_undo(register_optimizer_step_post_hook(after_step).remove)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from gradwhy.observe.hooks import tracebacks
 from gradwhy.observe.hooks.patches import argument
@@ -129,7 +129,7 @@ def _aliases(observer: Observer) -> None:
 
     def watched(take: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
         def take_alias(tensor: Tensor) -> Tensor:
-            if is_compiling():
+            if is_dynamo_compiling():
                 return take(tensor)
             try:
                 alias = take(tensor)
