@@ -23,5 +23,4 @@ LAYOUTS = {
 def test_one_odd_element_is_seen(layout, value, index):
     tensor = LAYOUTS[layout]()
     tensor[index, index] = value
-    assert measure.may_be_non_finite(tensor) == (not math.isfinite(value))
     assert measure.largest(tensor) == pytest.approx(tensor.abs().max().item(), nan_ok=True)

@@ -65,7 +65,7 @@ Registration = Literal[
 ]
 
 
-class Parameter(Struct, omit_defaults=True, rename=STORED_NAMES):
+class Parameter(Struct, omit_defaults=True, rename=STORED_NAMES, gc=False):
     id: int
     path: str = ""  # below its model; the whole name if it has none
     model: int | None = None

@@ -36,7 +36,7 @@ class Mark(Struct, frozen=True):
     label: str
 
 
-class Streak(Struct, omit_defaults=True, rename=STORED_NAMES):
+class Streak(Struct, omit_defaults=True, rename=STORED_NAMES, gc=False):
     """How often a symptom was looked for, and for how long it has now been seen at every sample."""
 
     samples: int = 0
@@ -90,7 +90,7 @@ class Streak(Struct, omit_defaults=True, rename=STORED_NAMES):
         return self.count > 0 and not (self.longest or self.always or self.holds)
 
 
-class Ratio(Struct, omit_defaults=True):
+class Ratio(Struct, omit_defaults=True, gc=False):
     """How small a ratio has been: a streak for each bound that it has come down to. A rule picks its own bound."""
 
     samples: int = 0

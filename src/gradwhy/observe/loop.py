@@ -217,7 +217,7 @@ class Loop(ABC):
                 self._complete = False
                 self.lineage.clear()
                 self._allow(0)
-                self.schedule.sample_next(time)  # some symptoms only show in two steps in a row
+                self.schedule.end_routine_trace(time, self.tracker.sampling)
 
     def plan_trace(self, graph: tuple[int, int] | None = None) -> None:
         """`graph` is the number of ops and of weights behind the loss, after a backward that was traced."""
@@ -291,9 +291,9 @@ class Loop(ABC):
             tracker.read_ahead(backward.roots)
         self.readings.at_once = traced
         self.compare_weights()
-        if not traced:
+        if not (samples := traced and not self._is_light_trace()):
             self.spare_sample()
-        samples = traced or self.schedule.samples(evidence.time, evidence.steps)
+            samples = self.schedule.samples(evidence.time, evidence.steps)
         if samples or self.registry.lost_held:
             self.optimizers.refresh_all()
         if samples:
@@ -318,13 +318,18 @@ class Loop(ABC):
             collector.before_backward(backward)
         self.readings.forget_ahead()
 
+    def _is_light_trace(self) -> bool:
+        """A routine one is no reason for a sample while glances suffice, until the run has doubled in length."""
+        is_recent = self.evidence.time < 2 * self.tracker.sampling_since
+        return self.glances.sufficed and is_recent and self._complete and not self.schedule.thorough
+
     def spare_sample(self) -> None:
         """A routine one that is due now, if a glance has shown all that it would."""
         time = self.evidence.time
         if self.schedule.only_routine_is_due(time, self.evidence.steps):
             needed = self.registry.changed or any(collector.needs_samples() for collector in self.collectors)
-            if self.glances.find_all_well(may_suffice=not needed):
-                self.schedule.put_off_sample(time)
+            if self.glances.suffice(may_suffice=not needed):
+                self.schedule.put_off_sample(time, schedule.GLANCE_GAP)
 
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
         try:

@@ -8,7 +8,7 @@ import sys
 from gradwhy.launch.options import Options
 
 FIRST_SAMPLES, DENSE_SAMPLES = 3, 12  # every backward is sampled until then: with many tensors, and with few
-SAMPLE_GAP = 64
+SAMPLE_GAP, GLANCE_GAP = 64, 52  # the second makes up for the routine traces that are then no samples
 TRACE_GAP = 400
 LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's length
 WIDEST = 4  # times
@@ -79,8 +79,10 @@ class Schedule:
         if not self._sample.covers(time, step) and self._grant(time):
             self._sample.extend(time, step, 3, 2)
 
-    def sample_next(self, time: int) -> None:
-        self.next_sample = time
+    def end_routine_trace(self, time: int, was_sampled: bool) -> None:
+        self._trace.close()
+        if was_sampled:  # some symptoms only show in two steps in a row
+            self.next_sample = time
 
     def request_trace(self, time: int, step: int) -> None:
         if self._grant(time):
@@ -88,10 +90,10 @@ class Schedule:
             self._trace.extend(time, step, 4, 3)
             self._asked.extend(time, step, 4, 3)
 
-    def request_batches(self, time: int, step: int) -> None:
+    def request_batches(self, time: int, step: int, passes: int) -> None:
         """A few forward passes in a row, for their predictions and targets. Backward need not be followed."""
         for window in (self._trace, self._batches):
-            window.extend(time, step, 4, 3)
+            window.extend(time, step, passes, passes - 1)
 
     def is_routine(self, time: int, step: int) -> bool:
         return not (self.thorough or self._batches.covers(time, step))
@@ -122,12 +124,12 @@ class Schedule:
             self._sample.extend(time, step, 1, 1)
         if not self._sample.covers(time, step):
             return False
-        self.put_off_sample(time)
+        self.put_off_sample(time, SAMPLE_GAP)
         return True
 
-    def put_off_sample(self, time: int) -> None:
+    def put_off_sample(self, time: int, widest: int) -> None:
         gap = max(time // 4 if time + 1 >= DENSE_SAMPLES else 0, min(self._rest, 2 * time))
-        self.next_sample = time + 1 + min(gap, _widened(SAMPLE_GAP, time))
+        self.next_sample = time + 1 + min(gap, _widened(widest, time))
 
     def traces(self, time: int, step: int, ops: int, curious: bool) -> bool:
         """Whether to trace up to the next backward. `ops` were traced since the last; `curious` buys more of them."""

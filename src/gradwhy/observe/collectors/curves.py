@@ -66,10 +66,11 @@ class CurveCollector(Collector, ABC):
         self.repeat(line, backward.passes)
         curve.series.at(step)
         self.read(losses, functools.partial(self._note, curve, step))
-        if self._loop.tracker.sampling:
+        if (sampling := self._loop.tracker.sampling) or backward.traced:
             self._note_optimizers(curve, backward)
         if backward.traced:
             self.catch_up()
+        if backward.traced and sampling:
             self._note_slopes(backward)
 
     def repeat(self, line: Line | None, passes: int = 1) -> None:

@@ -24,6 +24,7 @@ MAX_CALLS = 256  # between two backward passes
 # While a model is this close to the constant, more batches are traced, to tell which is better.
 CLOSE = 0.9
 SETTLING = 48  # steps
+MANY_TARGETS = 256  # in one batch, so that its score says much
 
 Key = tuple[int, Hashable, Kind]  # the curve, the line and the kind
 
@@ -193,15 +194,15 @@ class ObjectiveCollector(Collector):
                 Score(self._evidence.steps, round(count), score, constant),
             ]
             if score > CLOSE * constant and not criterion.teachers:
-                self._ask_for_more()
+                self._ask_for_more(2 if count >= MANY_TARGETS else 4)
 
-    def _ask_for_more(self) -> None:
+    def _ask_for_more(self, batches: int) -> None:
         steps, own, curves = self._evidence.steps, self._curves.current, self._evidence.curves or ()
         if own is not None and any(own.plays_against(other) or other.plays_against(own) for other in curves):
             return  # such a loss stays near the constant, and says nothing
         if steps >= max(SETTLING, 1.25 * self._asked):
             self._asked = steps
-            self._loop.schedule.request_batches(self._evidence.time, steps)
+            self._loop.schedule.request_batches(self._evidence.time, steps, batches)
 
     def _note_prediction(self, criterion: Criterion, call: Scored) -> None:
         criterion.head, criterion.scores_from = _head(call.prediction), _head(call.scores_from)

@@ -19,6 +19,7 @@ from gradwhy.observe.source import editable, sources
 USER, LIBRARY, FRAMEWORK, OURS = range(4)
 STAND_IN = "<gradwhy>"  # the name of a frame of ours that poses as its caller
 MAX_FRAMES = 8
+MAX_STACKS = 4096
 
 Position = tuple[CodeType, int]  # the offset of an instruction
 Columns = tuple[int | None, int | None]  # of the first line and of the last, in bytes
@@ -30,6 +31,7 @@ _frameworks: list[str] = []
 _user_packages: list[str] = []
 _kinds: dict[str, int] = {}
 _sites: dict[tuple[int, int], tuple[CodeType, Site]] = {}
+_stacks: dict[tuple[int, ...], "CallStack"] = {}
 known_kind = _kinds.get
 
 
@@ -101,6 +103,8 @@ class CallStack:
     stack: list[Position]
     library: Position | None = None
     found: Site | None = None  # in the source, for what ran before watching began
+    _path: tuple[tuple[int, int], ...] = ()
+    _site: Site | None = None
 
     @property
     def key(self) -> tuple[int, int]:
@@ -109,7 +113,9 @@ class CallStack:
     @property
     def path(self) -> tuple[tuple[int, int], ...]:
         """Tells apart the callers of a helper that they share."""
-        return tuple((id(code), offset) for code, offset in self.stack)
+        if not self._path:
+            self._path = tuple((id(code), offset) for code, offset in self.stack)
+        return self._path
 
     def seen_from(self, other: "CallStack") -> Position | None:
         """The innermost of its frames whose function the other is in too."""
@@ -121,6 +127,8 @@ class CallStack:
 
     def outside(self, instance: object, *methods: str) -> "CallStack":
         """The line that called one of these methods of an object, not a `super()` call inside its class."""
+        if not self.stack or self.stack[0][0].co_name not in methods:
+            return self
         own = {f"{kind.__qualname__}.{name}" for kind in type(instance).__mro__ for name in methods}
         stack = list(itertools.dropwhile(lambda position: position[0].co_qualname in own, self.stack))
         return self if len(stack) in (0, len(self.stack)) else CallStack(stack)
@@ -128,12 +136,16 @@ class CallStack:
     def site(self) -> Site | None:
         if not self.stack:
             return resolve(self.library) if self.library else self.found
-        site = resolve(self.stack[0])
-        return replace(site, library=resolve(self.library)) if self.library else site
+        if self._site is None:
+            site = resolve(self.stack[0])
+            self._site = replace(site, library=resolve(self.library)) if self.library else site
+        return self._site
 
 
 def here() -> CallStack:
+    """The same object for the same frames: a trace would otherwise keep Python's garbage collector busy."""
     stack: list[Position] = []
+    numbers: list[int] = []
     library = None
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:  # as `frames`, but this runs for every traced op
@@ -143,13 +155,19 @@ def here() -> CallStack:
             kind = kind_of(code.co_filename)
         if kind <= LIBRARY and code.co_name != STAND_IN:
             if kind == USER:
-                stack.append((code, frame.f_lasti))
+                stack.append((code, offset := frame.f_lasti))
+                numbers += id(code), offset
                 if len(stack) == MAX_FRAMES:
                     break
             elif library is None and not stack:
-                library = (code, frame.f_lasti)
+                library = (code, offset := frame.f_lasti)
+                numbers += -id(code), offset
         frame = frame.f_back
-    return CallStack(stack, library)
+    if (known := _stacks.get(key := tuple(numbers))) is None:
+        if len(_stacks) >= MAX_STACKS:
+            _stacks.clear()
+        known = _stacks[key] = CallStack(stack, library)
+    return known
 
 
 def resolve(position: Position) -> Site:

@@ -44,7 +44,7 @@ class _Turn:
         self.move: Any = move
         self.kind = type(move)
         self.following = self
-        self.code, self.offset = getattr(move, "caller", (None, 0))
+        self.code, self.offset = move.caller if isinstance(move, Pass) else (None, 0)
         self.glances_at = inf
         self.optimizer: Any = getattr(move, "optimizer", None)
         gradients = move.before if isinstance(move, Pass) else move.gradients if isinstance(move, Update) else ()
@@ -225,7 +225,7 @@ class FastPath(Collector):
                 written = map(ne, map(own_version, self._before), self._versions)
                 if [*map(or_, replaced, written)] != turn.are_reached:
                     return False
-            if turn.sentinel is not None and measure.may_be_non_finite(turn.sentinel().grad):
+            if turn.sentinel is not None and not isfinite(turn.sentinel().grad.sum().item()):
                 return False
         except Exception:
             return False

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import sys
 import zlib
 from typing import Any
 
@@ -20,9 +19,7 @@ from gradwhy.store.buffer import Copy
 
 SMALL = 1 << 20  # elements; above that torch's threads win
 DIGESTED = 4096  # values that stand for a tensor in its digest
-SCANNED = 8192  # bytes
 
-_TOP_BYTE = 3 if sys.byteorder == "little" else 0
 _Memory: Any = ctypes.c_char * (8 * SMALL)
 _NUMPY: dict[torch.dtype, np.dtype[Any]] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
 _ORDINARY = (Tensor, nn.Parameter)
@@ -142,16 +139,6 @@ def is_plain_number(tensor: Tensor) -> bool:
     if type(tensor) is not Tensor or private.has_function_mode() or private.has_dispatch_mode():
         return False
     return on_host(tensor) and tensor.dtype in _MEASURABLE and not (tensor.dim() or private.in_function_transform())
-
-
-def may_be_non_finite(tensor: Tensor) -> bool:
-    """Of one on the host. Looking for the top byte of an infinity or a NaN is quicker than any op."""
-    if type(tensor) is Tensor and tensor.dtype is torch.float32 and tensor.layout is torch.strided:
-        if (size := tensor.nbytes) <= SCANNED and tensor.is_cpu and tensor.is_contiguous():
-            if (start := tensor.data_ptr()) > 4 * tensor.storage_offset():
-                tops = _Memory.from_address(start)[_TOP_BYTE:size:4]
-                return 0x7F in tops or 0xFF in tops
-    return not math.isfinite(tensor.sum().item())
 
 
 def _flat(values: Tensor) -> Tensor:

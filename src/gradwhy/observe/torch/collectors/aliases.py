@@ -155,9 +155,8 @@ class Aliases(AliasCollector):
         return tensor is not None and measure.address(tensor) == share.address
 
     def needs_samples(self) -> bool:
-        return bool(self._shallow) or any(
-            share.where.key not in self._working_lines for _, share in self.shares.items()
-        )
+        lines = {share.where.key for _, share in self.shares.items()}
+        return bool(self._shallow or lines - self._working_lines)
 
     def count_piles(self) -> bool:
         piles: dict[tuple[Weight, tuple[int, int], int], dict[int, _Share]] = {}

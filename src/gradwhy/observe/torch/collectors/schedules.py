@@ -60,7 +60,7 @@ class SchedulesCollector(Collector):
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            if is_routine:
+            if plan and is_routine:
                 guard.count(self._note_step, args[0], plan)
             else:
                 guard.run(self._stepped, args[0], has_argument)
