@@ -26,6 +26,7 @@ class Backward:
     traced: bool = False  # the ops before it were
     sources: list[Op] = field(default_factory=list)  # the traced ops that made its roots
     loss: Op | None = None  # their sum
+    ops: list[Op] = field(default_factory=list)  # that and all that it came from, latest first
     flow: GradientFlow | None = None  # its gradient at each op, if that was followed
     reached: list[Pair] = field(default_factory=list)
 

@@ -10,6 +10,7 @@ from gradwhy.evidence import Optimizer
 from gradwhy.observe import schedule
 from gradwhy.observe.collector import Backward, Collector, Step
 from gradwhy.observe.glances import Glances
+from gradwhy.observe.hooks import garbage
 from gradwhy.observe.hooks.guard import Guard
 from gradwhy.observe.measure import Measures, Tensor
 from gradwhy.observe.models import ModelScan
@@ -188,6 +189,7 @@ class Loop(ABC):
                 self.mode.allowance = schedule.OPS_BETWEEN_BACKWARDS if self._can_trace else 0
         self.place_mode()
 
+    @garbage.paused
     def optimizer_built(self) -> None:
         """Names are taken now, while a layer that is about to be replaced is still in its model."""
         for collector in self.collectors:
@@ -267,6 +269,7 @@ class Loop(ABC):
 
     # Backward
 
+    @garbage.paused
     def before_backward(
         self, roots: list[Tensor], inputs: list[Tensor] | None, returns: bool, where: CallStack | None = None
     ) -> Backward | None:
@@ -310,6 +313,7 @@ class Loop(ABC):
         evidence.last_backward = backward.where.site()
         if backward.sources:
             backward.loss = backward.sources[0] if len(backward.sources) == 1 else self._joint(backward.sources)
+            backward.ops = ancestry([backward.loss], evidence.time)
             self.blame.examine(backward.loss, self._complete)
             self.registry.publish_used()
         self._prepare(backward)
@@ -331,6 +335,7 @@ class Loop(ABC):
             if self.glances.suffice(may_suffice=not needed):
                 self.schedule.put_off_sample(time, schedule.GLANCE_GAP)
 
+    @garbage.paused
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
         try:
             self._unwatch(backward, result, error)
@@ -354,8 +359,7 @@ class Loop(ABC):
     def _graph_size(self, backward: Backward) -> tuple[int, int] | None:
         if backward.loss is None:
             return None
-        is_large = self.mode.traced > schedule.HEAVY_TRACE  # or it is not worth counting
-        ops = sum(op.graph for op in ancestry([backward.loss], self.evidence.time)) if is_large else 0
+        ops = sum(op.graph for op in backward.ops) if self.mode.traced > schedule.HEAVY_TRACE else 0
         return ops, backward.loss.joined.bit_count()
 
     def _after_gradients(self, backward: Backward, result: Any) -> None:
@@ -394,13 +398,12 @@ class Loop(ABC):
         """Weights that move between an optimizer's steps, as in SAM, are part of its update."""
         return record.steps > 0 and self.evidence.time - record.time <= max(record.longest_pause, 2)
 
-    def write_if_due(self, now: bool = False) -> None:
+    def write_if_due(self, now: bool = False, after_step: bool = False) -> None:
+        """A run may be killed before the recorder's own thread first writes."""
         time = self.evidence.time
-        if (
-            now
-            or (time <= (1 if self.schedule.is_heavy else 64) and time.bit_count() == 1)
-            or not self.recorder.writing
-        ):
+        is_early = time <= (1 if self.schedule.is_heavy else 64) and time.bit_count() == 1
+        step_follows = not after_step and self.tracker.step_time == time - 1 and bool(self.evidence.optimizers)
+        if now or (is_early and not step_follows) or not self.recorder.writing:
             self.recorder.write()
 
     def check_limit(self) -> None:

@@ -7,7 +7,8 @@ import sys
 
 from gradwhy.launch.options import Options
 
-FIRST_SAMPLES, DENSE_SAMPLES = 3, 12  # every backward is sampled until then: with many tensors, and with few
+FIRST_SAMPLES = 2
+DENSE_SAMPLES = 12  # a sample is due at every backward until then, unless there are many tensors
 SAMPLE_GAP, GLANCE_GAP = 64, 52  # the second makes up for the routine traces that are then no samples
 TRACE_GAP = 400
 LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's length

@@ -8,6 +8,7 @@ from typing import Any
 
 from gradwhy.observe import schedule
 from gradwhy.observe.collector import Step
+from gradwhy.observe.hooks import garbage
 from gradwhy.observe.loop import Loop, LoopPart
 from gradwhy.observe.optimizers import AnyOptimizer, OptimizerState
 from gradwhy.observe.registry import Weight
@@ -19,6 +20,7 @@ class Stepping(LoopPart):
         super().__init__(loop)
         self._rates_come_late = rates_come_late
 
+    @garbage.paused
     def before_step(self, optimizer: AnyOptimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._loop.drop_dead_steps()
         state = self._optimizers.state_of(optimizer)
@@ -60,7 +62,8 @@ class Stepping(LoopPart):
             if self._loop.schedule.samples(evidence.time, evidence.steps):
                 tracker.start_sampling()
             self._loop.count_time()
-        if record.steps < 3 or record.steps > 2 * state.sampled_at + schedule.SAMPLE_GAP:
+        is_due = record.steps < 3 or record.steps > 2 * state.sampled_at + schedule.SAMPLE_GAP
+        if record.steps < schedule.FIRST_SAMPLES or (is_due and not self._loop.glances.sufficed):
             tracker.start_sampling()
         if tracker.sampling:
             state.sampled_at = record.steps
@@ -104,6 +107,7 @@ class Stepping(LoopPart):
         if unfed or not empty or self._loop.tracing:
             self._tracker.note(record.unfed, unfed)
 
+    @garbage.paused
     def after_step(self, optimizer: AnyOptimizer, *_: object) -> None:
         if not self._loop.active_steps:
             return
@@ -121,7 +125,7 @@ class Stepping(LoopPart):
             if self._loop.backward is None:
                 if step.state.backwards == 0 or step.state.record.unfed.count:
                     self._loop.plan_trace()
-                self._loop.write_if_due()
+                self._loop.write_if_due(after_step=True)
                 if self._optimizers.update_is_whole():
                     self._loop.check_limit()
                 if step.is_stock:

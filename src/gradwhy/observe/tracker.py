@@ -67,6 +67,9 @@ class Tracker:
 
     def _watch(self, streak: Streak, seen: bool) -> None:
         """Note a symptom whose cause only a trace can show."""
+        if not (seen or streak.count):
+            streak.samples += 1
+            return
         was_unusual = streak.count >= 2 and streak.unusual
         self.note(streak, seen)
         self.wants_trace |= streak.count == 1 and not streak.longest and seen
@@ -148,23 +151,26 @@ class Tracker:
         record.unreadable = now is None and not record.fed
         if now is None:
             return False
-        self._check_finite(tensor, weight, now, first=old is None)
+        as_stepped = stepped is not None and now.same(stepped)
+        if old is None or not as_stepped:
+            self._check_finite(tensor, weight, now, first=old is None)
         if old is None:
             return False
-        record.changed |= not now.same(old)
+        as_before = now.same(old)
+        record.changed |= not as_before
         if stepped is not None:
-            record.adjusted += not now.same(stepped)
+            record.adjusted += not as_stepped
             # L-BFGS has done its moving before its last backward.
             if weight.step_moved and adjacent and not stepped.same(old) and not self.ending:
-                self._watch(record.undone, now.same(old))
+                self._watch(record.undone, as_before)
                 if traced:
                     self.note(record.redrawn, redrawn)
-            elif not now.same(stepped) and not fed:
+            elif not as_stepped and not fed:
                 record.written += 1
-            elif fed and not (weight.step_moved or now.same(old) or now.same(stepped)):
+            elif fed and not (weight.step_moved or as_before or as_stepped):
                 self._note_fed(weight, now.move_from(old) or 1.0, changed=True)  # the step's result is written later
             return False
-        if now.same(old):
+        if as_before:
             if fed and not (weight.held and weight.stepped_time > weight.reached_time - 1):
                 self.note(record.unchanged, True)
             return False
@@ -476,10 +482,7 @@ class Tracker:
             self.wants_trace |= fresh and not has_gradient and not weight.record.cleared.count
             if fresh and weight.replaces:
                 self._note_overwritten(weight)
-            if not fed or weight.record.no_gradient.count:
-                self._watch(weight.record.no_gradient, not fed)
-            else:
-                weight.record.no_gradient.samples += 1
+            self._watch(weight.record.no_gradient, not fed)
         for weight in held:
             weight.pending = weight.lost = weight.overwritten = 0
             weight.starts_afresh, weight.emptied = weight.emptied, False

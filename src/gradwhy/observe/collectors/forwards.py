@@ -7,7 +7,6 @@ from gradwhy.observe.loop import Loop, LoopPart
 from gradwhy.observe.source import sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.trace import vocabulary
-from gradwhy.observe.trace.dataflow import ancestry
 from gradwhy.observe.walk import reachable
 
 MAX_LINES = 32
@@ -23,7 +22,7 @@ class Forwards(LoopPart, Collector):
         self._looks: dict[Site | None, int] = {}
 
     def after_backward(self, backward: Backward) -> None:
-        line, time = self._evidence.last_backward, self._evidence.time
+        line = self._evidence.last_backward
         if backward.loss is None or self._looks.get(line, 0) >= TRACES:
             return
         joined = set(self._loop.lineage.weights_in(backward.loss.joined))
@@ -33,7 +32,7 @@ class Forwards(LoopPart, Collector):
         self._looks[line] = self._looks.get(line, 0) + 1
         models = {kind.__qualname__ for kind in reachable([self._model_class], type.__subclasses__)}
         known = {forward.site for forward in self._forwards if forward.backward == line}
-        for op in reversed(ancestry([backward.loss], time)):
+        for op in reversed(backward.ops):
             own = (parent.weight for parent in op.parents if op.name in vocabulary.LAYERS and op.joined)
             weight = next((each for each in own if each in joined and each and each.record.shape in shapes), None)
             if weight is not None and op.where and op.where.stack and len(self._forwards) < MAX_LINES:

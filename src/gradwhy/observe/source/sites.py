@@ -44,6 +44,7 @@ def claim(package: str | None) -> None:
 def add_framework(folder: str) -> None:
     _frameworks.append(folder + os.sep)
     _kinds.clear()
+    _stacks.clear()
     list(frames())  # reads the script now, before it can be edited
 
 
@@ -144,28 +145,25 @@ class CallStack:
 
 def here() -> CallStack:
     """The same object for the same frames: a trace would otherwise keep Python's garbage collector busy."""
-    stack: list[Position] = []
+    found: list[FrameType] = []
     numbers: list[int] = []
-    library = None
+    users = 0
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:  # as `frames`, but this runs for every traced op
         code = frame.f_code
-        kind = _kinds.get(code.co_filename)
-        if kind is None:
+        if (kind := _kinds.get(code.co_filename)) is None:
             kind = kind_of(code.co_filename)
-        if kind <= LIBRARY and code.co_name != STAND_IN:
-            if kind == USER:
-                stack.append((code, offset := frame.f_lasti))
-                numbers += id(code), offset
-                if len(stack) == MAX_FRAMES:
-                    break
-            elif library is None and not stack:
-                library = (code, offset := frame.f_lasti)
-                numbers += -id(code), offset
+        if kind <= LIBRARY and code.co_name != STAND_IN and (kind == USER or not found):
+            found.append(frame)
+            numbers += id(code), frame.f_lasti
+            if (users := users + (kind == USER)) == MAX_FRAMES:
+                break
         frame = frame.f_back
     if (known := _stacks.get(key := tuple(numbers))) is None:
         if len(_stacks) >= MAX_STACKS:
             _stacks.clear()
+        stack = [(frame.f_code, frame.f_lasti) for frame in found]
+        library = stack.pop(0) if len(stack) > users else None
         known = _stacks[key] = CallStack(stack, library)
     return known
 

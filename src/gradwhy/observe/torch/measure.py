@@ -2,7 +2,9 @@
 
 import ctypes
 import math
+import sys
 import zlib
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ from torch import Tensor, nn
 
 from gradwhy.evidence import Parameter
 from gradwhy.observe.measure import BUCKETS, Fingerprint, Work, largest_in, subset_of, subset_stride
-from gradwhy.observe.source import sites
 from gradwhy.observe.torch import homes, nodes, private
 from gradwhy.store import DTYPES
 from gradwhy.store.buffer import Copy
@@ -45,7 +46,10 @@ def _dtype(tensor: Tensor) -> str:
 
 
 def in_forward() -> bool:
-    return any(frame.f_code.co_name == private.CALL_FUNCTION for frame in sites.frames())
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != private.CALL_FUNCTION:
+        frame = frame.f_back
+    return frame is not None
 
 
 def is_declared(tensor: Tensor) -> bool:

@@ -20,6 +20,7 @@ from gradwhy.observe.torch.guard import Guard
 IDLE_OPS = 61  # between tries to lift a spent mode; a prime, so that they fall on different ops of a loop
 
 _has_torch_function = torch.overrides.has_torch_function
+_ORDINARY = {torch.Tensor, nn.Parameter}
 _OPTIMIZER_FOLDER = torch.optim.__path__[0]
 
 
@@ -53,9 +54,15 @@ class TraceMode(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_compiling():
             return func(*args, **kwargs)
+        spec = self._specs.get(func)
+        if spec is not None and spec.quiet and _ORDINARY.issuperset(types):
+            try:
+                return func(*args, **kwargs)
+            except BaseException as error:
+                tracebacks.drop_our_frames(error)
+                raise
         guard, thread = self._guard, self._guard.thread
         caller = _caller(sys._getframe(1))
-        spec = self._specs.get(func)
         call = None
         if self.allowance > 0 and not (spec and spec.ignored):
             call = guard.run(self._before, func, args, kwargs, caller)

@@ -5,13 +5,16 @@ from typing import Any
 
 from gradwhy.observe.trace.vocabulary import names
 
+# These give no warning, and call nothing that is hooked.
+QUIET = names(
+    """shape size dim ndim ndimension numel nelement dtype device layout requires_grad is_cuda is_cpu is_meta is_mps
+    is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride _set_grad_enabled"""
+)
 # Reading these tells nothing about values.
-METADATA = names(
-    """shape size dim ndim ndimension numel nelement dtype device layout requires_grad grad_fn is_leaf is_cuda is_cpu
-    is_meta is_mps is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride storage_offset
-    data_ptr element_size untyped_storage storage names len hash repr format bool reduce_ex retain_grad
-    register_post_accumulate_grad_hook retains_grad get_device _version _base _set_grad_enabled _record_function_exit
-    _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward"""
+METADATA = QUIET | names(
+    """grad_fn is_leaf storage_offset data_ptr element_size untyped_storage storage names len hash repr format bool
+    reduce_ex retain_grad register_post_accumulate_grad_hook retains_grad get_device _version _base
+    _record_function_exit _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward"""
 )
 # These take only a shape or a dtype from their tensors.
 SHAPE_ONLY = names(
@@ -76,7 +79,7 @@ _OPERATORS = names("add sub mul div truediv floordiv pow matmul mod and or xor")
 class Spec:
     """An op's plain name, and whether it writes to its first argument."""
 
-    __slots__ = ("assigns", "each", "ignored", "name", "swapped", "writes")
+    __slots__ = ("assigns", "each", "ignored", "name", "quiet", "swapped", "writes")
 
     def __init__(self, function: Any) -> None:
         name: str = getattr(function, "__name__", "op")
@@ -100,3 +103,4 @@ class Spec:
             name = name if is_cast else _SYNONYMS.get(name, name)
         self.name = name
         self.ignored = name in METADATA and not (name == "requires_grad" and self.writes)
+        self.quiet = self.ignored and name in QUIET

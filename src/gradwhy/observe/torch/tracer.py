@@ -49,17 +49,19 @@ class Tracer:
         self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
     ) -> list[Call]:
         """Inputs are looked up first, because an in-place op changes them."""
-        rows = [args]
-        if spec.each and args:
-            rows = [tuple(a[i] if isinstance(a, list | tuple) else a for a in args) for i in range(len(args[0]))]
+        if not (spec.each and args):
+            return [call] if (call := self._prepare(spec, args, kwargs, caller)) else []
+        rows = [tuple(a[i] if isinstance(a, list | tuple) else a for a in args) for i in range(len(args[0]))]
         return [call for row in rows if (call := self._prepare(spec, row, kwargs, caller))]
 
     def after(self, calls: list[Call], result: Any) -> None:
         for index, call in enumerate(calls):
             own = result[index] if call.spec.each and result else result
             self._finish(call, own)
-            for hook in self.hooks.by_name.get(call.spec.name, ()):
-                hook(call, own, self._op_of(own if call.target is None else call.target))
+            if hooks := self.hooks.by_name.get(call.spec.name):
+                op = self._op_of(own if call.target is None else call.target)
+                for hook in hooks:
+                    hook(call, own, op)
 
     def _op_of(self, result: Any) -> Op | None:
         made = next(map(self._lineage.values.get, tensors_in((result,))), None)
@@ -70,14 +72,14 @@ class Tracer:
     ) -> Call | None:
         name = spec.name
         tensors = [] if name in ops.SHAPE_ONLY else tensors_in((*args, *kwargs.values()))
-        if any(nn.parameter.is_lazy(tensor) for tensor in tensors):
+        if any(map(nn.parameter.is_lazy, tensors)):
             return None
         if name in ops.FIRST_ONLY:
             del tensors[1:]
         elif name == "new_tensor":
             del tensors[:1]
         target = tensors[0] if tensors and (spec.writes or kwargs.get("inplace")) else kwargs.get("out")
-        sources = [self._lineage.source(tensor) for tensor in tensors]
+        sources = list(map(self._lineage.source, tensors))
         if len(tensors) > 1 and not self.in_step:
             self._aliases.meet(name, tensors[0], tensors[1], target is not None)
         target = target if isinstance(target, Tensor) else None

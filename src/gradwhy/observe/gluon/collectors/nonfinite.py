@@ -10,7 +10,7 @@ from gradwhy.observe.collectors.nonfinite import NonFinite, is_bad, traced_origi
 from gradwhy.observe.gluon import measure, ops
 from gradwhy.observe.gluon.variables import Gradient
 from gradwhy.observe.loop import Loop
-from gradwhy.observe.trace.dataflow import Op, ancestry
+from gradwhy.observe.trace.dataflow import Op
 
 MAX_LINES = 8
 
@@ -28,7 +28,7 @@ class GluonNonFinite(NonFinite):
         if backward.loss is not None:
             if len(self._hazards) == MAX_LINES:
                 self._hazards.clear()
-            below = ancestry([backward.loss], self._evidence.time)
+            below = backward.ops
             self._hazards[backward.where.path] = [_bare(op) for op in below if _is_hazard(op)]
         unread, self._unread = self._unread, []
         self._late = any(is_bad(measure.largest(row)) for row in unread)
@@ -51,7 +51,7 @@ class GluonNonFinite(NonFinite):
 
     def _behind_a_finite_loss(self, backward: Backward) -> Origin:
         flow = backward.flow
-        below = ancestry([backward.loss], self._evidence.time) if backward.loss is not None else []
+        below = backward.ops
         spoilt = next((op for op in below if math.isnan(op.total or 0.0)), None)
         if spoilt is not None and (origin := traced_origin(spoilt)) is not None:
             return origin

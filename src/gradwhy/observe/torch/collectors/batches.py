@@ -11,7 +11,7 @@ from gradwhy.observe.torch.collectors.loaders import TELLING, Digest, Loaders
 from gradwhy.observe.torch.collectors.objectives import LOSS_FUNCTIONS
 from gradwhy.observe.torch.collectors.seeds import Seeds
 from gradwhy.observe.trace import vocabulary
-from gradwhy.observe.trace.dataflow import Op, ancestry
+from gradwhy.observe.trace.dataflow import Op
 
 # Through these, data meets what the weights have made.
 ENTRANCES = (vocabulary.LAYERS - {"batch_norm"}) | LOSS_FUNCTIONS
@@ -45,7 +45,7 @@ class BatchesCollector(Collector):
     def after_backward(self, backward: Backward) -> None:
         inputs, self._inputs, mark = self._inputs, [], None
         if inputs and backward.loss is not None:
-            used = {op.serial for op in ancestry([backward.loss], self._loop.evidence.time)}
+            used = {op.serial for op in backward.ops}
             digests = [digest for op, digest in inputs if op.serial in used]
             self._loaders.find_among(digests)
             if any(size >= TELLING for size, _ in digests) and len(inputs) <= MAX_INPUTS:

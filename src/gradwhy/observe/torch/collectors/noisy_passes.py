@@ -170,7 +170,7 @@ class NoisyPasses:
             time = self._evidence.time
             # A batch that comes from numpy is not made of the last number that was logged.
             behind = reachable([backward.loss], lambda op: (p for p in op.parents if p.numel > 1 or not op.guessed))
-            used = {op.serial for op in ancestry([backward.loss], time) if op.layered and not op.graph}
+            used = {op.serial for op in backward.ops if op.layered and not op.graph}
             used &= {op.serial for op in behind}
             for line, output in scored:
                 line.record.feeds_training |= any(op.serial in used for op in ancestry([output], time))

@@ -17,7 +17,7 @@ from gradwhy.observe.torch import private
 from gradwhy.observe.torch.calls import Call, OpHooks
 from gradwhy.observe.torch.models import parameters_below
 from gradwhy.observe.trace import affine, vocabulary
-from gradwhy.observe.trace.dataflow import Op, ancestry
+from gradwhy.observe.trace.dataflow import Op
 
 MAX_RECORDS = 8
 MAX_LINES = 64
@@ -44,8 +44,7 @@ class StructureCollector(Collector):
         activations, self._activations = self._activations, []
         if backward.loss is None:
             return
-        ops = ancestry([backward.loss], self._loop.evidence.time)
-        used = set(ops)
+        ops, used = backward.ops, set(backward.ops)
         unused = [(op, in_place) for op, in_place in activations if op not in used]
         for op, in_place in unused:
             if not in_place and op.parents[0] in used:
