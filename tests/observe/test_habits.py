@@ -190,3 +190,22 @@ def test_a_scheduler_beside_a_stream_whose_first_batch_was_taken_for_a_look():
     """
     lines = {"before": "x, y = next(stream)", "each": "scheduler.step()"}
     check_healthy(run_source(script(setup=setup, epochs=1, batches="_ in range(60)", **lines)))
+
+
+def test_a_dict_that_another_thread_fills_does_not_end_the_watching():
+    source = """
+    import sys
+    log = {"start": 0}
+    sys.setprofile(lambda frame, *_: log.setdefault(len(log)) if "masking" in frame.f_code.co_filename else None)
+    holder = [nn.Linear(4, 1)]
+    optimizer = torch.optim.SGD(holder[0].parameters(), lr=0.1)
+    sys.setprofile(None)
+    for step in range(20):
+        optimizer.zero_grad()
+        holder[0](torch.randn(8, 4)).square().mean().backward()
+        optimizer.step()
+    print(len(log) > 1)
+    """
+    outcome = run_source(source)
+    check_healthy(outcome)
+    assert outcome.stdout == "True\n"

@@ -308,3 +308,18 @@ def test_the_comparison_can_fail():
 
     source = script("attention fast path")
     assert run_source(source, sabotage=expose_the_mode).stdout != run_source(source, watched=False).stdout
+
+
+@pytest.mark.parametrize("switch", ["enable", "disable"])
+def test_the_garbage_collector_stays_as_the_script_set_it(switch):
+    source = f"""{SETUP}
+import gc
+gc.{switch}()
+model, seen = mlp(), set()
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+optimizer.register_step_pre_hook(lambda *_: seen.add(gc.isenabled()))
+next(model.parameters()).register_hook(lambda _: seen.add(gc.isenabled()))
+train(model, optimizer=optimizer, steps=5)
+print(seen | {{gc.isenabled()}})
+"""
+    assert run_source(source).stdout == f"{{{switch == 'enable'}}}\n"

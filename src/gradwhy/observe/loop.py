@@ -334,6 +334,7 @@ class Loop(ABC):
             needed = self.registry.changed or any(collector.needs_samples() for collector in self.collectors)
             if self.glances.suffice(may_suffice=not needed):
                 self.schedule.put_off_sample(time, schedule.GLANCE_GAP)
+                self.optimizers.note_glance()
 
     @garbage.paused
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from gradwhy.evidence import Evidence, Group, Optimizer, Site
+from gradwhy.observe import schedule
 from gradwhy.observe.measure import Fingerprint, Tensor, bounds_above
 from gradwhy.observe.registry import MAX_DEAD_PER_LINE, Registry, Weight
 from gradwhy.observe.source import bytecode, names, sites
@@ -34,6 +35,11 @@ class OptimizerState:
         self.sampled_at = 0  # its step count then
         self.backwards = 0  # how many had run at its last step
         self.rate_searched = False
+
+    @property
+    def quiet_steps(self) -> int:
+        """Before one of its own must be sampled."""
+        return 2 * self.sampled_at + schedule.SAMPLE_GAP - self.record.steps
 
     def resting(self, time: int) -> bool:
         return bool(self.stepped) and time - self.record.time > LONG_REST
@@ -269,6 +275,10 @@ class Optimizers:
         measure = self._registry.measure
         tensors = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.requires_grad]
         return measure.fingerprint(min(tensors, key=measure.count)) if tensors else None
+
+    def note_glance(self) -> None:
+        for state in self._in_update | self._in_last_update:
+            state.sampled_at = state.record.steps
 
     def steps_alone(self, state: OptimizerState) -> bool:
         return self._in_update == self._in_last_update == {state}

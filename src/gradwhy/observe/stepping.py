@@ -62,8 +62,7 @@ class Stepping(LoopPart):
             if self._loop.schedule.samples(evidence.time, evidence.steps):
                 tracker.start_sampling()
             self._loop.count_time()
-        is_due = record.steps < 3 or record.steps > 2 * state.sampled_at + schedule.SAMPLE_GAP
-        if record.steps < schedule.FIRST_SAMPLES or (is_due and not self._loop.glances.sufficed):
+        if record.steps < schedule.FIRST_SAMPLES + (not self._loop.glances.sufficed) or state.quiet_steps < 0:
             tracker.start_sampling()
         if tracker.sampling:
             state.sampled_at = record.steps

@@ -66,7 +66,8 @@ def items(name: str, value: object) -> list[tuple[str, object]]:
     # `type`, and the base classes' own methods: `isinstance` and overrides would run the user's code.
     kind = type(value)
     if issubclass(kind, dict):
-        pairs = islice(dict.items(value), MAX_ITEMS)  # type: ignore[arg-type,var-annotated]
+        # Listed in one go, for another thread may be filling it.
+        pairs = list(islice(dict.items(value), MAX_ITEMS))  # type: ignore[arg-type,var-annotated]
         return [(f"{name}[{masking.text(repr(key))}]", item) for key, item in pairs if type(key) in (str, int)]
     if kind is list or kind is tuple:
         return [(f"{name}[{index}]", item) for index, item in enumerate(value[:MAX_ITEMS])]  # type: ignore[index]

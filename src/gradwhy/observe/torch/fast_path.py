@@ -164,10 +164,11 @@ class FastPath(Collector):
         self._observer.guard.first = self.end
 
     def _plan(self, passes: int) -> None:
-        self._until = self._evidence.time + passes
         for turn in self._turns:
-            if turn.kind is Update:
+            if turn.kind is Update and not turn.move.closes:
                 turn.glances_at = self._observer.glances.begin_at(turn.move.state.record)
+                passes = min(passes, turn.move.state.quiet_steps)
+        self._until = self._evidence.time + passes
 
     def _back_off(self) -> None:
         self._rest = min(2 * self._rest + 1, LONGEST_REST)
