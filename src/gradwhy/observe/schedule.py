@@ -10,7 +10,7 @@ from gradwhy.launch.options import Options
 FIRST_SAMPLES = 2
 DENSE_SAMPLES = 12  # a sample is due at every backward until then, unless there are many tensors
 SAMPLE_GAP, GLANCE_GAP = 64, 52  # the second makes up for the routine traces that are then no samples
-TRACE_GAP = 400
+TRACE_GAP = 360
 LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's length
 WIDEST = 4  # times
 LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
