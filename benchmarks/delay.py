@@ -1,5 +1,6 @@
 """How many steps a late fault takes to be reported with its line, and how much of an irregular run is traced."""
 
+import contextlib
 import itertools
 import statistics
 
@@ -7,7 +8,8 @@ import torch
 from torch import nn
 from torch.nn.functional import mse_loss
 
-import gradwhy
+from gradwhy.config import Config
+from gradwhy.diagnose import diagnose
 from gradwhy.launch.options import Options
 from gradwhy.observe.recording.recorder import Recorder
 from gradwhy.observe.torch import FRAMEWORK
@@ -21,6 +23,14 @@ FAULTS = {  # by code, what happens to the hidden layer's output, and what is ad
 }
 
 
+@contextlib.contextmanager
+def watching():
+    """As `gradwhy run` does."""
+    observer = FRAMEWORK.observe(Recorder(Options()))
+    yield observer
+    observer.stop()
+
+
 def root(h, broken):
     return (h.square() + (-1 if broken else 1)).sqrt().mean()
 
@@ -29,7 +39,7 @@ def delay(code, start):
     torch.manual_seed(0)
     net, (change, term) = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 1)), FAULTS[code]
     optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
-    with gradwhy.watch() as run:
+    with watching() as observer:
         for step in range(start + 4000):
             x = torch.randn(16, 4)
             h = change(net[0](x)) if step >= start else net[0](x)
@@ -39,7 +49,8 @@ def delay(code, start):
             loss.backward()
             optimizer.step()
             if step >= start and (code != "inert-loss-term" or step % 10 == 0):
-                found = [finding for finding in run.report.findings if finding.code == code]
+                observer.guard.run(observer.bring_up_to_date)
+                found = [each for each in diagnose([observer.evidence], Config()).findings if each.code == code]
                 if found and found[0].site.function in ("<lambda>", "root"):
                     return step - start + 1
     return float("inf")
@@ -73,9 +84,8 @@ def experts():
 
 def traced_share(training):
     torch.manual_seed(0)
-    observer = FRAMEWORK.observe(Recorder(Options()))
-    traced = [observer.tracing for _ in zip(range(5000), training(), strict=False)]
-    observer.stop()
+    with watching() as observer:
+        traced = [observer.tracing for _ in zip(range(5000), training(), strict=False)]
     return statistics.mean(traced[1000:])
 
 
