@@ -25,8 +25,13 @@ print(first.weight.tolist())
 """
 PLAIN = {"clear": "one.zero_grad(); other.zero_grad()", "forward": "", "between": "", "step": "one.step()"}
 RESET = "one.step(); late and nn.init.constant_(first.weight, 0.1)"
+SIGN = {"forward": "h = h.sign() if late else h"}
+DECAY = "for p in first.parameters(): p.grad.add_(p.detach(), alpha=1e-4)"
 FAULTS = {  # by the streak that shows each
-    "zero": ("zero-gradient", {"forward": "h = h.sign() if late else h"}),
+    "zero": ("zero-gradient", SIGN),
+    "zero under a decay by hand": ("zero-gradient", SIGN | {"between": DECAY}),
+    "partly_cleared": ("grad-cleared", {"passes": 2, "forward": "late and one.zero_grad()"}),
+    "partly_cleared in place": ("grad-cleared", {"passes": 3, "forward": "late and one.zero_grad(False)"}),
     "cleared": ("grad-cleared", {"between": "late and first.weight.grad.zero_()"}),
     "not_cleared": ("grad-accumulating", {"clear": "late or one.zero_grad(); other.zero_grad()"}),
     "undone": ("update-overwritten", {"step": RESET}),
@@ -39,7 +44,7 @@ def script(steps=900, passes=1, **changes):
 
 
 def no_glances(observer):
-    observer.glances.suffice = lambda may_suffice: False
+    observer.spare_sample = lambda: None
 
 
 def print_samples(observer):
@@ -77,5 +82,10 @@ def test_a_late_fault_is_seen_within_the_gap_between_samples(symptom):
     glanced, sampled = (run_source(script(**change), opening_ops=0, sabotage=how) for how in (None, no_glances))
     assert [finding.code for finding in glanced.alarms] == [code] * bool(code)
     assert [(f.code, f.site.line) for f in glanced.alarms] == [(f.code, f.site.line) for f in sampled.alarms]
-    streak = getattr(next(iter(glanced.processes[0].parameters.values())), symptom)
+    streak = getattr(next(iter(glanced.processes[0].parameters.values())), symptom.split()[0])
     assert streak.count and START <= streak.since_step <= START + schedule.SAMPLE_GAP
+
+
+def test_a_trace_that_sees_a_weight_drawn_afresh_is_sampled():
+    outcome = run_source(script(steps=2200, forward="late and second.reset_parameters()"), opening_ops=0)
+    assert [finding.code for finding in outcome.alarms] == ["update-overwritten"]

@@ -56,7 +56,7 @@ class Loop(ABC):
         self.tracker = Tracker(evidence, registry, self.readings)
         self.optimizers = Optimizers(evidence, registry, self.OPTIMIZER)
         self.schedule = schedule.Schedule(recorder.options)
-        self.glances = Glances(evidence, registry, self.readings, self.tracker, self.schedule)
+        self.glances = Glances(evidence, registry, self.readings, self.tracker, self.optimizers, self.schedule)
         self.collectors: list[Collector] = []
         self.backward: Backward | None = None  # in progress
         self.active_steps: list[Step] = []  # outermost first
@@ -318,6 +318,8 @@ class Loop(ABC):
             self.registry.publish_used()
         self._prepare(backward)
         tracker.before_backward(backward.where)
+        if self.is_glancing:
+            self.glances.look_at_gradients()
         for collector in self.collectors:
             collector.before_backward(backward)
         self.readings.forget_ahead()
@@ -325,16 +327,18 @@ class Loop(ABC):
     def _is_light_trace(self) -> bool:
         """A routine one is no reason for a sample while glances suffice, until the run has doubled in length."""
         is_recent = self.evidence.time < 2 * self.tracker.sampling_since
-        return self.glances.sufficed and is_recent and self._complete and not self.schedule.thorough
+        is_routine = self.glances.sufficed and is_recent and self._complete and not self.schedule.thorough
+        return is_routine and not any(weight.redrawn for _, weight in self.registry.weights.items())
 
     def spare_sample(self) -> None:
         """A routine one that is due now, if a glance has shown all that it would."""
-        time = self.evidence.time
-        if self.schedule.only_routine_is_due(time, self.evidence.steps):
+        if self.schedule.only_routine_is_due(self.evidence.time, self.evidence.steps):
             needed = self.registry.changed or any(collector.needs_samples() for collector in self.collectors)
-            if self.glances.suffice(may_suffice=not needed):
-                self.schedule.put_off_sample(time, schedule.GLANCE_GAP)
-                self.optimizers.note_glance()
+            self.glances.spare_sample(may_suffice=not needed)
+
+    @property
+    def is_glancing(self) -> bool:
+        return not self.tracker.sampling and self.evidence.time >= self.glances.begin
 
     @garbage.paused
     def after_backward(self, backward: Backward, result: Any, error: BaseException | None) -> None:
@@ -369,6 +373,8 @@ class Loop(ABC):
             self.scan_models()
             self.model_scan.note_modes()
             self.tracker.mark_newcomers()
+        elif self.is_glancing:
+            self.glances.look_at_gradients()
         for collector in self.collectors:
             collector.after_backward(backward)
 

@@ -33,6 +33,7 @@ class OptimizerState:
         self.held: set[Weight] = set()  # the user's weights behind those
         self.last_value: Fingerprint | None = None
         self.sampled_at = 0  # its step count then
+        self.pause = 0  # backward passes between its last two steps
         self.backwards = 0  # how many had run at its last step
         self.rate_searched = False
 
@@ -231,7 +232,8 @@ class Optimizers:
             self._update_order = self._registry.next_number()
         self._in_update.add(state)
         record.steps += 1
-        record.longest_pause = max(record.longest_pause, evidence.time - record.time if record.time else 0)
+        state.pause = evidence.time - record.time if record.time else 0
+        record.longest_pause = max(record.longest_pause, state.pause)
         record.time, record.fed_by = evidence.time, evidence.last_backward
         if sampling or record.step_site is None:
             record.step_site = sites.here().site()
@@ -276,9 +278,8 @@ class Optimizers:
         tensors = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.requires_grad]
         return measure.fingerprint(min(tensors, key=measure.count)) if tensors else None
 
-    def note_glance(self) -> None:
-        for state in self._in_update | self._in_last_update:
-            state.sampled_at = state.record.steps
+    def stepped_since(self, time: int) -> list[OptimizerState]:
+        return [state for _, state in self._states.items() if state.record.time > time]
 
     def steps_alone(self, state: OptimizerState) -> bool:
         return self._in_update == self._in_last_update == {state}

@@ -79,7 +79,7 @@ class Weight:
     lost: int = 0
     began_empty: bool = False  # it had no gradient when the backward passes for its last step began
     emptied: bool = False  # a backward has found it without a gradient since its last step
-    starts_afresh: bool = False  # that was so at that step
+    starts_afresh: bool = False  # that was so at that step, and none was lost on the way to it
     left_over: int = 0  # times that it had one, after a step for which it had none
     gradient: float | None = None  # after the last backward, if that was sampled
     largest_pending: float = 0.0  # that `.grad` has been while it accumulated for this step

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from gradwhy.observe import schedule
 from gradwhy.observe.collector import Step
 from gradwhy.observe.hooks import garbage
 from gradwhy.observe.loop import Loop, LoopPart
@@ -43,7 +42,7 @@ class Stepping(LoopPart):
                 self._plan_step(state)
             if self._tracker.sampling:
                 self._tracker.mark_start(pairs, closure)
-            elif step.opaque and self._evidence.time >= self._loop.glances.begin_at(state.record):
+            elif step.opaque and self._loop.is_glancing:
                 self._loop.glances.before_step(pairs)
             for collector in self._loop.collectors:
                 collector.before_step(step)
@@ -62,7 +61,8 @@ class Stepping(LoopPart):
             if self._loop.schedule.samples(evidence.time, evidence.steps):
                 tracker.start_sampling()
             self._loop.count_time()
-        if record.steps < schedule.FIRST_SAMPLES + (not self._loop.glances.sufficed) or state.quiet_steps < 0:
+        is_new = record.steps < (2 if self._loop.glances.sufficed else 3)
+        if is_new or state.quiet_steps < 0:
             tracker.start_sampling()
         if tracker.sampling:
             state.sampled_at = record.steps

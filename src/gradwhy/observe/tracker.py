@@ -263,7 +263,7 @@ class Tracker:
         record = weight.record
         if not (weight.held and weight.starts_afresh) or record.non_finite or _may_not_move(record):
             return False
-        return not any(streak.count for streak in _sampled_streaks(record))
+        return not any(streak.count for streak in (record.redrawn, *_sampled_streaks(record)))
 
     def note_learning(self, sizes: dict[Weight, float]) -> None:
         """A glance has found gradients of these sizes, and new values. It counts as a sample without a symptom."""
@@ -484,8 +484,8 @@ class Tracker:
                 self._note_overwritten(weight)
             self._watch(weight.record.no_gradient, not fed)
         for weight in held:
+            weight.starts_afresh, weight.emptied = weight.emptied and not weight.lost, False
             weight.pending = weight.lost = weight.overwritten = 0
-            weight.starts_afresh, weight.emptied = weight.emptied, False
             weight.stepped_time = time
             weight.updates += 1
         return any_fed

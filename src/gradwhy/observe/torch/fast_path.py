@@ -45,7 +45,6 @@ class _Turn:
         self.kind = type(move)
         self.following = self
         self.code, self.offset = move.caller if isinstance(move, Pass) else (None, 0)
-        self.glances_at = inf
         self.optimizer: Any = getattr(move, "optimizer", None)
         gradients = move.before if isinstance(move, Pass) else move.gradients if isinstance(move, Update) else ()
         reached = set(move.reached) if isinstance(move, Pass) else set()
@@ -82,6 +81,7 @@ class FastPath(Collector):
         self._versions: Sequence[int] = ()
         self._loss: Any = None
         self._on_host = True
+        self._glance_begins = self._quiet_until = inf  # the second is the earlier of that and the end
         self._began = self._until = self._rest = self._resume = 0
 
     # Learning the cycle, behind the guard
@@ -166,9 +166,9 @@ class FastPath(Collector):
     def _plan(self, passes: int) -> None:
         for turn in self._turns:
             if turn.kind is Update and not turn.move.closes:
-                turn.glances_at = self._observer.glances.begin_at(turn.move.state.record)
                 passes = min(passes, turn.move.state.quiet_steps)
-        self._until = self._evidence.time + passes
+        self._until, self._glance_begins = self._evidence.time + passes, self._observer.glances.begin
+        self._quiet_until = min(self._until, self._glance_begins - 1)
 
     def _back_off(self) -> None:
         self._rest = min(2 * self._rest + 1, LONGEST_REST)
@@ -184,7 +184,7 @@ class FastPath(Collector):
                 return False
             if type(loss) is not Tensor or has_function_mode() or has_dispatch_mode():
                 return False
-            if self._evidence.time >= self._until and not self._observer.guard.run(self._goes_on):
+            if self._evidence.time >= self._quiet_until and not self._observer.guard.run(self._goes_on):
                 return False
             for tensor in turn.empty:
                 if tensor().grad is not None:
@@ -233,6 +233,8 @@ class FastPath(Collector):
         self._observer.count_passes(1)
         self.taken.append(self._loss)
         self._before, self._loss, self._turn, self.phase = (), None, turn.following, FILLED
+        if self._evidence.time >= self._glance_begins:
+            self._observer.guard.run(self._observer.glances.look_at_gradients)
         return True
 
     def turn_of(self, optimizer: object) -> int | None:
@@ -252,18 +254,19 @@ class FastPath(Collector):
             self.taken.append(None)
         elif turn.kind is Update and self._counts(turn, optimizer):
             self.phase = IN_STEP
-            if self._evidence.time >= turn.glances_at:
+            if self._evidence.time >= self._glance_begins:
                 self._observer.guard.run(self._glance, turn)
         else:
             return False
         return True
 
-    def ends_closure(self, optimizer: torch.optim.Optimizer) -> bool:
-        turn = self._turn
-        if not (self.opened and self.phase == FILLED and turn.kind is Update and self.opened[0] is optimizer):
-            return False
-        if not self._counts(turn, optimizer):
-            return False
+    def ends_step(self, optimizer: torch.optim.Optimizer) -> bool:
+        if self.phase != IN_STEP:
+            turn = self._turn
+            if not (self.opened and self.phase == FILLED and turn.kind is Update and self.opened[0] is optimizer):
+                return False
+            if not self._counts(turn, optimizer):
+                return False
         self.phase, self.opened = WAITING, None
         return True
 
@@ -295,10 +298,13 @@ class FastPath(Collector):
         self._observer.glances.before_step(list(zip(map(call, turn.filled), turn.weights, strict=True)))
 
     def _goes_on(self) -> bool:
-        """At the end of the quiet passes, which a glance may have made longer."""
-        self._book()
-        self._observer.spare_sample()
-        self._plan(self._quiet_passes())
+        """Before a backward that a glance follows, and at the end of the quiet passes, which it may make longer."""
+        if self._evidence.time >= self._until:
+            self._book()
+            self._observer.spare_sample()
+            self._plan(self._quiet_passes())
+        if self._until > self._evidence.time >= self._glance_begins - 1:
+            self._observer.glances.look_at_gradients()
         return self._evidence.time < self._until
 
     def _book(self) -> None:
@@ -331,7 +337,7 @@ class FastPath(Collector):
             self._non_finite.note_finite_losses(1)
 
     def install(self) -> None:
-        self._observer.guard.passing |= {self._glance, self._goes_on}
+        self._observer.guard.passing |= {self._glance, self._goes_on, self._observer.glances.look_at_gradients}
 
     def release(self) -> None:
         self._moves.clear()
@@ -345,7 +351,7 @@ for _check in (
     FastPath.begins_backward,
     FastPath.ends_backward,
     FastPath.begins_step,
-    FastPath.ends_closure,
+    FastPath.ends_step,
     FastPath.turn_of,
 ):
     private.never_compile(_check, callees=True)

@@ -49,18 +49,13 @@ class SchedulesCollector(Collector):
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
             has_argument = bool(args[1:] or kwargs) and any(each is not None for each in (*args[1:], *kwargs.values()))
-            # Torch's warnings name the caller. They come at the first step, or are about an argument.
-            plan = self._records.get(args[0]) if args and not has_argument else None
-            is_routine = plan and plan.steps > 2 and (plan.steps + 1).bit_count() > 1 and not self._building
-            try:
-                if is_routine:
-                    result = original(*args, **kwargs)
-                else:
-                    result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
+            try:  # a warning, such as torch's about the order of the steps, names its caller
+                result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            if plan and is_routine:
+            plan = self._records.get(args[0])
+            if plan and not (has_argument or plan.told_position or self._building) and (plan.steps + 1).bit_count() > 1:
                 guard.count(self._note_step, args[0], plan)
             else:
                 guard.run(self._stepped, args[0], has_argument)
@@ -122,7 +117,8 @@ class SchedulesCollector(Collector):
             plan.first_update = self._loop.evidence.steps
 
     def _note_step(self, scheduler: Any, plan: Scheduler) -> None:
-        evidence, plan.steps, plan.told_position = self._loop.evidence, plan.steps + 1, False
+        evidence = self._loop.evidence
+        plan.steps += 1
         plan.last_update, plan.previous_time, plan.time = evidence.steps, plan.time, evidence.time
         plan.position = _number(vars(scheduler).get("last_epoch")) or 0
         if (rate := _rate(scheduler)) is not None and rate != plan.rate:

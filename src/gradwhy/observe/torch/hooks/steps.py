@@ -11,7 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from gradwhy.observe.hooks.patches import argument
 from gradwhy.observe.torch import private
-from gradwhy.observe.torch.fast_path import IN_STEP, WAITING
+from gradwhy.observe.torch.fast_path import WAITING
 from gradwhy.observe.torch.observer import Observer
 
 # Classes with `param_groups`, `state`, `step` and `zero_grad` that are not torch's. Any other is seen as an update by
@@ -60,11 +60,7 @@ def _steps(observer: Observer) -> None:
             guard.run(observer.before_step, optimizer, args, kwargs)
 
     def after_step(optimizer: torch.optim.Optimizer, _: object, __: object) -> None:
-        if is_dynamo_compiling():
-            return
-        if fast_path.phase == IN_STEP:
-            fast_path.phase = WAITING
-        elif not fast_path.ends_closure(optimizer):
+        if not (is_dynamo_compiling() or fast_path.ends_step(optimizer)):
             guard.run(observer.after_step, optimizer)
 
     private.never_compile(before_step, callees=False)
