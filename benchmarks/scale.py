@@ -64,16 +64,8 @@ def length(scratch):
         print(f"{steps:,} steps: peak memory {cost.megabytes:.0f} MB, run file {file.stat().st_size / 1000:.0f} kB")
 
 
-def tensors(_):
-    for count in (500, 5000):
-        costs = race({"bare": [sys.executable, *workload(count, 100)], "watched": [*WATCHED, *workload(count, 100)]})
-        added = costs["watched"].seconds - costs["bare"].seconds
-        print(f"{count:,} tensors, 100 steps: {added:.1f} s added, {1000 * added / count:.1f} ms a tensor", end="; ")
-        print(f"bare takes {1000 * costs['bare'].seconds / count:.1f}")
-
-
 def main():
-    parts = {part.__name__: part for part in (start_up, memory, length, tensors)}
+    parts = {part.__name__: part for part in (start_up, memory, length)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(parts), help=", ".join(parts))
     for name in parser.parse_args().names:
