@@ -314,7 +314,7 @@ class Loop(ABC):
         if backward.sources:
             backward.loss = backward.sources[0] if len(backward.sources) == 1 else self._joint(backward.sources)
             backward.ops = ancestry([backward.loss], evidence.time)
-            self.blame.examine(backward.loss, self._complete)
+            self.blame.examine(backward.loss, backward.ops, self._complete)
             self.registry.publish_used()
         self._prepare(backward)
         tracker.before_backward(backward.where)

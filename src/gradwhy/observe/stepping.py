@@ -11,6 +11,7 @@ from gradwhy.observe.hooks import garbage
 from gradwhy.observe.loop import Loop, LoopPart
 from gradwhy.observe.optimizers import AnyOptimizer, OptimizerState
 from gradwhy.observe.registry import Weight
+from gradwhy.observe.schedule import FIRST_SAMPLES
 from gradwhy.observe.source import sites
 
 
@@ -61,7 +62,7 @@ class Stepping(LoopPart):
             if self._loop.schedule.samples(evidence.time, evidence.steps):
                 tracker.start_sampling()
             self._loop.count_time()
-        is_new = record.steps < (2 if self._loop.glances.sufficed else 3)
+        is_new = record.steps < FIRST_SAMPLES + (not self._loop.glances.sufficed)
         if is_new or state.quiet_steps < 0:
             tracker.start_sampling()
         if tracker.sampling:

@@ -20,10 +20,10 @@ from gradwhy.store.buffer import Copy
 
 SMALL = 1 << 20  # elements; above that torch's threads win
 DIGESTED = 4096  # values that stand for a tensor in its digest
+ORDINARY = {Tensor, nn.Parameter}  # the classes that add nothing to an op
 
 _Memory: Any = ctypes.c_char * (8 * SMALL)
 _NUMPY: dict[torch.dtype, np.dtype[Any]] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
-_ORDINARY = (Tensor, nn.Parameter)
 _detach = Tensor.detach
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -105,7 +105,7 @@ def _wrapped(tensor: Tensor) -> Tensor | None:
 def _in_numpy(tensor: Tensor) -> NDArray[Any] | None:
     """A small tensor's own memory: numpy measures it in half the time. `.numpy()` would forbid resizing it."""
     tensor = homes.values_of(tensor) if homes.in_use else tensor
-    dtype = _NUMPY.get(tensor.dtype) if type(tensor) in _ORDINARY else None
+    dtype = _NUMPY.get(tensor.dtype) if type(tensor) in ORDINARY else None
     if dtype is None or not on_host(tensor) or tensor.layout is not torch.strided or tensor.is_nested:
         return None
     size = tensor.numel()

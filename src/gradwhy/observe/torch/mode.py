@@ -20,7 +20,6 @@ from gradwhy.observe.torch.guard import Guard
 IDLE_OPS = 61  # between tries to lift a spent mode; a prime, so that they fall on different ops of a loop
 
 _has_torch_function = torch.overrides.has_torch_function
-_ORDINARY = {torch.Tensor, nn.Parameter}
 _OPTIMIZER_FOLDER = torch.optim.__path__[0]
 
 
@@ -55,7 +54,7 @@ class TraceMode(TorchFunctionMode):
         if is_compiling():
             return func(*args, **kwargs)
         spec = self._specs.get(func)
-        if spec is not None and spec.quiet and _ORDINARY.issuperset(types):
+        if spec is not None and spec.quiet and measure.ORDINARY.issuperset(types):
             try:
                 return func(*args, **kwargs)
             except BaseException as error:

@@ -67,12 +67,14 @@ class Observer(BaseObserver):
 
         self.events = Events(evidence, registry)
         self.aliases = Aliases(self)
-        replicas, scalers, non_finite = Replicas(self), ScalerCollector(self), TorchNonFinite(self)
+        non_finite, curves = TorchNonFinite(self), TorchCurves(self)
+        self.fast_path = FastPath(self, non_finite, curves)
+        replicas, scalers = Replicas(self), ScalerCollector(self, self.fast_path.turn_of)
         memory, loss = OutOfMemory(self, self.lineage), LossCollector(self, NO_GRAPH, self._disabled_at)
         self.collectors += [self.aliases, replicas, scalers, non_finite, memory, loss, TorchClipping(self)]
 
         self.tracer = Tracer(self, self.lineage, self.events, self.aliases, replicas)
-        curves, hooks = TorchCurves(self), self.tracer.hooks
+        hooks = self.tracer.hooks
         validation = TorchValidation(self, curves, lambda: self.mode.compiled_depth)
         self.collectors += [curves, TorchObjectives(self, curves, hooks), validation]
         self.collectors += [ConstantTerms(self), Forwards(self, torch.nn.Module), StructureCollector(self, hooks)]
@@ -80,14 +82,12 @@ class Observer(BaseObserver):
         self.collectors += [BatchesCollector(self, hooks), CastsCollector(self), MaskingsCollector(self, hooks)]
         self.mode = TraceMode(self.guard, self.tracer, self._halt_trace)
         self.mode.on_error = memory.note
-        self.fast_path = FastPath(self, non_finite, curves)
         self.collectors.append(self.fast_path)
-        self._scalers, self._arrivals, self._masters = scalers, Arrivals(self), Masters(self)
+        self._arrivals, self._masters = Arrivals(self), Masters(self)
         self._fsdp, self._deepspeed = Fsdp(self, self._arrivals), DeepSpeed(self, scalers, curves)
         self._trace: BackwardTrace | None = None  # of the backward in progress
 
     def install(self) -> None:
-        self._scalers.watch_steps(self.fast_path.turn_of)
         self._fsdp.install()
         self._deepspeed.install()
         hide(self.mode, self.guard, self.place_mode)

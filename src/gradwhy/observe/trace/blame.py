@@ -5,7 +5,7 @@ import copy
 from gradwhy.evidence import Blocker, Evidence, Site
 from gradwhy.observe.registry import Weight
 from gradwhy.observe.source import sites
-from gradwhy.observe.trace.dataflow import Op, ancestry
+from gradwhy.observe.trace.dataflow import Op
 from gradwhy.observe.trace.inert import InertTerms
 from gradwhy.observe.trace.lineage import Lineage
 from gradwhy.observe.trace.stops import blocker_at, stops
@@ -21,8 +21,8 @@ class Blame:
         self._stepped = 0
         self.wants_trace = False  # by a new inert term, which one more trace would confirm
 
-    def examine(self, loss: Op, complete: bool) -> None:
-        """`complete` says that every op since the last backward was traced."""
+    def examine(self, loss: Op, ops: list[Op], complete: bool) -> None:
+        """`ops` are those behind the loss. `complete` says that every op since the last backward was traced."""
         for weight in self._lineage.weights_in(loss.reads):
             weight.record.reaches_loss = True
         self._terms, self._stepped = terms(loss), 0
@@ -30,7 +30,7 @@ class Blame:
         if loss.reads & ~by_data:
             self._note_stops(loss, loss.reads & ~by_data)
         if complete and not loss.blind:
-            self._note_dropped(loss)
+            self._note_dropped(loss, ops)
 
     def _note_stops(self, loss: Op, waiting: int) -> None:
         """A stop in a term that trains nothing is likelier to be the cause than one in a term that does its work."""
@@ -61,13 +61,13 @@ class Blame:
             weight.record.satisfied = not unsatisfied & bit
         return by_data
 
-    def _note_dropped(self, loss: Op) -> None:
+    def _note_dropped(self, loss: Op, ops: list[Op]) -> None:
         """Weights that an op read, and whose result went nowhere."""
         lineage = self._lineage
         loose = [op for op in lineage.recent if op.joined & ~loss.reads]
         if not loose:
             return
-        useful = {step for op in ancestry([loss], self._evidence.time) if op.where for step in op.where.path}
+        useful = {step for op in ops if op.where for step in op.where.path}
         functions = {code for code, _ in useful}
         lines: dict[Weight, dict[int, Site]] = {}
         for op in loose:

@@ -7,7 +7,7 @@ from gradwhy.observe.torch import measure
 from gradwhy.observe.torch.collectors import origins
 from gradwhy.observe.torch.collectors.origins import Origins, Pair
 from gradwhy.observe.trace import affine
-from gradwhy.observe.trace.dataflow import Op, ancestry
+from gradwhy.observe.trace.dataflow import Op
 
 MAX_LOSSES = 32
 MAX_LAYERS = 3  # more are a random network, such as a perceptual loss
@@ -28,7 +28,7 @@ class NewHeads:
             frozen = (weight for tensor, weight in pairs if not tensor.requires_grad and weight.active_time)
             self._loop.tracker.wants_trace |= any(origins.is_untouched(self._origins, weight) for weight in frozen)
 
-    def examine(self, loss: Op) -> None:
+    def examine(self, loss: Op, ops: list[Op]) -> None:
         if loss.blind or not (loss.joined and loss.reads & ~loss.joined) or len(self._examined) >= MAX_LOSSES:
             return
         key = next(self._loop.lineage.weights_in(loss.joined)).record.id, loss.joined.bit_count()
@@ -38,7 +38,7 @@ class NewHeads:
         everything, bit = self._pairs(loss.reads), self._loop.lineage.bit
         pretrained = any(origins.is_pretrained(tensor) for tensor, _ in everything)
         layers: list[list[Pair]] = []
-        for op in ancestry([loss], self._loop.evidence.time):
+        for op in ops:
             if op.graph and (op.name in affine.DENSE or op.name in affine.MATMULS):
                 masks = (bit(each.weight) if each.weight else each.reads for each in op.parents if not each.layered)
                 own = [pair for mask in masks for pair in self._pairs(mask)]

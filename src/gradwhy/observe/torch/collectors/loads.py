@@ -75,9 +75,9 @@ class LoadsCollector(Collector):
     def after_backward(self, backward: Backward) -> None:
         self._resets.judge()
         if backward.loss is not None:
-            self._heads.examine(backward.loss)
+            self._heads.examine(backward.loss, backward.ops)
             self._twins.survey()
-            self._twins.examine(backward.loss)
+            self._twins.examine(backward.loss, backward.ops)
 
     def optimizer_built(self) -> None:
         self._heads.ask_for_trace()

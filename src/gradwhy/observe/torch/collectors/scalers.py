@@ -15,16 +15,15 @@ from gradwhy.observe.weak import WeakIdMap
 
 
 class ScalerCollector(Collector):
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, fast_turn_of: Callable[[object], int | None]) -> None:
         self._loop = loop
+        self._fast_turn_of = fast_turn_of
         self._unused: WeakIdMap[CallStack] = WeakIdMap()  # scalers that have not stepped yet, and where each was built
         self._promised: list[tuple[Any, int]] = []  # optimizers that a scaler was asked about, and their steps by then
 
     def install(self) -> None:
-        self._loop.guard.wrap(torch.amp.GradScaler, "__init__", self._built)
-
-    def watch_steps(self, fast_turn_of: Callable[[object], int | None]) -> None:
-        guard, original = self._loop.guard, torch.amp.GradScaler.step
+        guard, original, fast_turn_of = self._loop.guard, torch.amp.GradScaler.step, self._fast_turn_of
+        guard.wrap(torch.amp.GradScaler, "__init__", self._built)
         guard.passing.add(self._stepped)  # the fast path begins inside a step
         watched = guard.around(original, self._stepping, self._stepped)
 

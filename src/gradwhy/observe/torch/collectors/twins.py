@@ -18,7 +18,7 @@ from gradwhy.observe.torch.collectors import origins
 from gradwhy.observe.torch.collectors.origins import Origins, Pair
 from gradwhy.observe.torch.models import parameters_below
 from gradwhy.observe.trace import vocabulary
-from gradwhy.observe.trace.dataflow import Op, ancestry
+from gradwhy.observe.trace.dataflow import Op
 
 MAX_MODELS = 64
 MAX_SHAPES = 1024
@@ -102,13 +102,13 @@ class Twins:
             if trained and number not in self._settled and number not in self._idle:
                 self._consider(number, pairs, *trained)
 
-    def examine(self, loss: Op) -> None:
+    def examine(self, loss: Op, ops: list[Op]) -> None:
         """One whose output goes into a loss is a teacher or a target."""
         for idle in self._idle.values():
             idle.twin.absences += 0 <= idle.time < self._loop.evidence.time - 1
         read = self._loop.lineage.weights_in(loss.reads & ~loss.joined) if self._idle else ()
         if any(weight.record.model in self._idle for weight in read):
-            layers = (op for op in ancestry([loss], self._loop.evidence.time) if op.name in vocabulary.LAYERS)
+            layers = (op for op in ops if op.name in vocabulary.LAYERS)
             used = {parent.weight.record.model for op in layers for parent in op.parents if parent.weight}
             for number in used & self._idle.keys():
                 self._settle(number)
