@@ -177,7 +177,8 @@ class Report(Struct):
     patch: Patch | None = None
     unmended: list[Unmended] | None = None  # None unless this is from `gradwhy fix`
     ignored: list[Finding] = []  # silenced by a comment or by configuration
-    complete: bool = True  # False if gradwhy itself failed during the run
+    complete: bool = True  # False if gradwhy itself failed during the run, or while it judged the evidence
+    is_judged: bool = True  # False for the latter
     notes: list[str] = []
     explanation: Explanation | None = None
     out_of_memory: list[Holder] = []
@@ -188,7 +189,16 @@ class Report(Struct):
 
     @property
     def has_error(self) -> bool:
-        return any(finding.level == "error" for finding in self.findings)
+        """One that the diagnosis has failed to rule out counts too."""
+        return not self.is_judged or any(finding.level == "error" for finding in self.findings)
+
+    def note_failures(self, failures: list[str]) -> None:
+        """Of the diagnosis. What was found stands, and nothing is known to be well."""
+        if failures:
+            self.complete = self.is_judged = False
+            self.verdict = "problems" if self.verdict == "problems" else "no-training-seen"
+            lead = "the diagnosis is incomplete and may miss a fault, because gradwhy itself failed"
+            self.notes += [f"{lead}: {failure}" for failure in dict.fromkeys(failures)]
 
 
 class Difference(Struct):

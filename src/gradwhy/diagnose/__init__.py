@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gradwhy.config import Config
 from gradwhy.diagnose import onsets, progress, ranking, setup, status, verdict
-from gradwhy.diagnose.context import Context
+from gradwhy.diagnose.context import Context, guarded
 from gradwhy.diagnose.ending import run_ending
 from gradwhy.diagnose.rules import (
     backward,
@@ -102,18 +102,23 @@ def diagnose(processes: list[Evidence], config: Config, whole: bool = False) -> 
     trained = [evidence for evidence in processes if evidence.time] or processes[:1]
     findings: list[Finding] = []
     statuses: list[ParameterStatus] = []
+    failures: list[str] = []
     contexts = [Context(evidence) for evidence in trained]
     for context in contexts:
-        for rule in RULES:
-            context.findings += list(rule.apply(context))
-        findings += [replace(finding, onset=onsets.of(context, finding)) for finding in context.findings]
+        failures += _apply_rules(context)
+        for finding in context.findings:
+            with guarded("the onset of a finding", failures):
+                finding.onset = onsets.of(context, finding)
+        findings += context.findings
         stops = {name: f.since for f in context.findings if f.stuck and f.since > 2 for name in f.parameters}
         for p in context.parameters:
-            name, state = context.names[p.id], status.of(context, p)
-            stop = stops.get(name, 0) if p.moved and state in ("stuck", "decay-only") else 0
-            statuses.append(ParameterStatus(name, state, p.shape, p.id, p.estimated, p.changed, p.sharded, stop))
+            with guarded("the status of a parameter", failures):
+                name, state = context.names[p.id], status.of(context, p)
+                stop = stops.get(name, 0) if p.moved and state in ("stuck", "decay-only") else 0
+                statuses.append(ParameterStatus(name, state, p.shape, p.id, p.estimated, p.changed, p.sharded, stop))
     present = {evidence.rank for evidence in trained if evidence.rank is not None}
-    findings += [replace(f, ranks=sorted(present), onset=f.since) for f in ranks.replicas_diverged(contexts)]
+    with guarded("the rule `replicas_diverged`", failures):
+        findings += [replace(f, ranks=sorted(present), onset=f.since) for f in ranks.replicas_diverged(contexts)]
     merged = ranking.merge(findings, present)
     kept = ranking.without_ignored(merged, config)
     excused = {name for f in merged for name in f.parameters} - {name for f in kept for name in f.parameters}
@@ -125,8 +130,6 @@ def diagnose(processes: list[Evidence], config: Config, whole: bool = False) -> 
         findings=ranking.ranked(kept),
         parameters=status.merge(verdict.without_latecomers(statuses, contexts)),
         backwards=max((evidence.backwards for evidence in trained), default=0),
-        losses=progress.losses(trained),
-        validations=progress.validations(trained),
         explanation=next((evidence.explanation for evidence in trained if evidence.explanation), None),
         out_of_memory=next((evidence.out_of_memory for evidence in processes if evidence.out_of_memory), []),
         ignored=[finding for finding in merged if not ranking.without_ignored([finding], config)],
@@ -135,7 +138,25 @@ def diagnose(processes: list[Evidence], config: Config, whole: bool = False) -> 
         optimizers=setup.optimizers(contexts[0].evidence) if contexts else [],
         run=run_ending(processes),
     )
+    with guarded("the summary of the losses", failures):
+        report.losses = progress.losses(trained)
+        report.validations = progress.validations(trained)
+    report.note_failures(failures)
     standstill.escalate(report, contexts)
     verdict.conclude(report, processes, contexts)
     report.notes += ranks.absences(processes) if whole else []
     return report
+
+
+def _apply_rules(context: Context) -> list[str]:
+    """Returns their failures. A rule sees only the findings of those before it."""
+    failures: list[str] = []
+    observed = context.evidence.failures
+    for rule in RULES:
+        found: list[Finding] = []
+        with guarded(f"the rule `{rule.function.__name__}`", failures):
+            for finding in rule.apply(context):
+                found.append(finding)
+        context.findings += found
+        context.evidence.failures = observed + failures  # a later rule must not say that a symptom has no cause
+    return failures

@@ -1,8 +1,11 @@
 """One process's evidence, indexed for the rules, and the parameters that they have explained so far."""
 
+import contextlib
 import itertools
+import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -16,6 +19,17 @@ K = TypeVar("K", bound=Hashable)
 SHORT_RUN = 10  # steps; a run cut off before then may not have left its warm-up
 CONVERGED = 1e-6  # of the first loss
 DRAWN = ("random", "redrawn")  # stand-ins for weights, which ask for no gradient
+UNFORESEEN: tuple[type[Exception], ...] = (Exception,)
+
+
+@contextlib.contextmanager
+def guarded(part: str, failures: list[str]) -> Iterator[None]:
+    """A bug in one part must not cost the user the report. Its message is left out, as that may hold anything."""
+    try:
+        yield
+    except UNFORESEEN as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        failures.append(f"{type(error).__name__} in {part} ({Path(place.filename).name}:{place.lineno})")
 
 
 class Context:

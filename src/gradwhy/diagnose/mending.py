@@ -1,5 +1,6 @@
 """The search of `gradwhy fix`: try the edits for each finding in turn, and keep those that are proved."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -55,7 +56,8 @@ def candidates(
 def mark_editable(report: Report, processes: list[Evidence], arguments: list[str]) -> None:
     outcome, project = Outcome(processes, report), Project()
     for finding in outcome.alarms[:MAX_FINDINGS]:
-        finding.has_edit = any(edit.splices for edit, _ in candidates(finding, outcome, project, arguments))
+        with contextlib.suppress(*edits.UNFORESEEN):  # the finding stands without the offer
+            finding.has_edit = any(edit.splices for edit, _ in candidates(finding, outcome, project, arguments))
 
 
 class Search:

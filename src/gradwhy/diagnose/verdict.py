@@ -27,20 +27,20 @@ def conclude(report: Report, processes: list[Evidence], contexts: list[Context])
         report.verdict = "problems"
         if any(evidence.ending == "stopped" for evidence in processes):
             report.notes.append("--steps ended the run; a warm-up or a later phase might have changed this")
-    elif any(parameter.status == "learning" for parameter in report.parameters):
+    elif report.is_judged and any(parameter.status == "learning" for parameter in report.parameters):
         report.verdict = "learning"
         report.notes += _why_some_stand(report, contexts)
         if unseen:
             report.notes.append(f"a wrapper hides {words.first_few(unseen, 2)}, or another rank holds the values")
     elif unseen:
         report.notes.append(f"{words.count(len(unseen), 'parameter')} not observed, so whether they learn is not known")
-    else:
+    elif report.is_judged:
         report.notes += _why_nothing(report, processes)
     if report.run.ending != "killed" and any(e.ending == "killed" and e.time and e.ranks < 2 for e in processes):
         report.notes.append("a worker did not finish, as when its Pool is closed, so its last steps may be missing")
     report.notes += dict.fromkeys(note for evidence in processes for note in (*evidence.unsupported, *evidence.notes))
     failures = dict.fromkeys(failure for evidence in processes for failure in evidence.failures)
-    report.complete = not failures
+    report.complete = report.is_judged and not failures
     report.notes += [f"observation is incomplete, because gradwhy itself failed: {failure}" for failure in failures]
 
 

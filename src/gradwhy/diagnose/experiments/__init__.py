@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gradwhy.config import Config
 from gradwhy.diagnose import ranking
+from gradwhy.diagnose.context import guarded
 from gradwhy.diagnose.experiments import data, dependence, gradients, rates
 from gradwhy.diagnose.experiments.study import PENDING, Study, Verdict, not_tried
 from gradwhy.evidence.trials import Change
@@ -31,13 +32,14 @@ UNEXPLAINED = "no experiment explains it: look at the data, try a larger model, 
 
 
 def _verdicts(study: Study, config: Config) -> dict[str, Verdict]:
-    study.missing, found, cause = [], {}, ""
+    study.missing, study.failures, found, cause = [], [], {}, ""
     if study.report.has_error or study.report.verdict == "no-training-seen":
         return {}
     has_cause = any(f.level != "note" and f.code != "not-improving" for f in study.report.findings)
     for name, experiment in EXPERIMENTS.items():
-        is_moot = cause or (has_cause and name == "labels")
-        verdict = not_tried(f"mend the {cause or 'warning'} above first") if is_moot else experiment(study)
+        is_moot, verdict = cause or (has_cause and name == "labels"), not_tried("gradwhy itself failed")
+        with guarded(f"the experiment `{name}`", study.failures):
+            verdict = not_tried(f"mend the {cause or 'warning'} above first") if is_moot else experiment(study)
         if verdict.finding and not ranking.without_ignored([verdict.finding], config):
             verdict = verdict._replace(
                 finding=None, ignored=verdict.finding, detail=f"{verdict.detail}, and that is ignored"
@@ -68,11 +70,13 @@ def conclude(study: Study, config: Config, halt: str) -> Report:
     rows = [_row(study, name, verdict, halt) for name, verdict in verdicts.items()]
     notes = [f"{halt}, so this is what is known so far"] if halt and (study.missing or not verdicts) else []
     if report.has_error:
-        notes.append("no experiment was run: mend the error first")
+        notes.append("no experiment was run" + ": mend the error first" * report.is_judged)
     findings = ranking.ranked([*findings, *new])
     verdict = "problems" if new else report.verdict
     report = replace(report, ignored=[*report.ignored, *(each.ignored for each in verdicts.values() if each.ignored)])
-    return replace(report, verdict=verdict, findings=findings, experiments=rows, notes=[*report.notes, *notes])
+    report = replace(report, verdict=verdict, findings=findings, experiments=rows, notes=[*report.notes, *notes])
+    report.note_failures(study.failures)
+    return report
 
 
 def _row(study: Study, name: str, verdict: Verdict, halt: str) -> Experiment:

@@ -79,6 +79,7 @@ class Study:
         self.context = Context(self.evidence)
         self.done: dict[Change, TrialRun] = {}
         self.missing: list[Change] = []  # what the experiments have asked for in vain, the most urgent first
+        self.failures: list[str] = []  # of the experiments themselves
 
     @cached_property
     def own(self) -> Progress:
