@@ -12,7 +12,7 @@ def figure(value: float) -> str:
     """As a loss is read: 2.30, 0.412, 1,250 or 3.1e-05."""
     if value in (0, 1, -1):
         return f"{value + 0:g}"
-    if 1000 <= abs(value) < 1e6:
+    if 999.5 <= abs(value) < 1e6:
         return f"{value:,.0f}"
     return f"{value:#.3g}".removesuffix(".") if 1e-3 <= abs(value) < 1000 else f"{value:.1e}"
 
