@@ -16,7 +16,6 @@ def setup(processes: list[Evidence]) -> Setup | None:
 
 
 def optimizers(evidence: Evidence) -> list[OptimizerSummary]:
-    schedulers = evidence.schedules.schedulers if evidence.schedules else []
     return [
         OptimizerSummary(
             name=each.name,
@@ -25,7 +24,7 @@ def optimizers(evidence: Evidence) -> list[OptimizerSummary]:
             first_rates=[group.first_rate for group in each.groups],
             peak_rates=[group.peak_rate for group in each.groups],
             last_rates=[group.rate for group in each.groups],
-            schedulers=[scheduler.kind for scheduler in schedulers if scheduler.optimizer == each.order],
+            schedulers=[scheduler.kind for scheduler in evidence.schedulers if scheduler.optimizer == each.order],
         )
         for each in evidence.optimizers[-MAX_OPTIMIZERS:]
     ]

@@ -14,12 +14,12 @@ from gradwhy.evidence.basics import Mark as Mark
 from gradwhy.evidence.basics import Ratio as Ratio
 from gradwhy.evidence.basics import Site as Site
 from gradwhy.evidence.basics import Streak as Streak
-from gradwhy.evidence.batches import Batches
+from gradwhy.evidence.batches import Batches, Loader
 from gradwhy.evidence.gradients import ConstantTerm, Forward, Masking, StaleCast
 from gradwhy.evidence.loads import Loads
 from gradwhy.evidence.losses import Curve, Objective, Validation
 from gradwhy.evidence.modes import Modes
-from gradwhy.evidence.schedules import Schedules
+from gradwhy.evidence.schedules import Scheduler, Schedules
 from gradwhy.evidence.setup import Heartbeat, Input, Setup
 from gradwhy.evidence.structure import Structure
 from gradwhy.evidence.trials import Trial
@@ -380,6 +380,14 @@ class Evidence(Struct, omit_defaults=True):
     out_of_memory: list[Holder] | None = None
     notes: list[str] = []  # about the recording
     copy_stride: int | None = None  # if the copies had to be thinned
+
+    @property
+    def schedulers(self) -> list[Scheduler]:
+        return self.schedules.schedulers if self.schedules else []
+
+    @property
+    def loaders(self) -> list[Loader]:
+        return self.batches.loaders if self.batches else []
 
     def name_of(self, parameter: Parameter) -> str:
         model = self.models.get(parameter.model or -1)

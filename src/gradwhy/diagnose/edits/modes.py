@@ -68,8 +68,7 @@ def go_through_loader(_: Fault, node: ast.AST) -> Edits:
 
 
 def set_epoch(fault: Fault, node: ast.AST) -> Edits:
-    loaders = fault.evidence.batches.loaders if fault.evidence.batches else []
-    inner = tree.around(node, ast.For)
+    loaders, inner = fault.evidence.loaders, tree.around(node, ast.For)
     outer = tree.loops(inner)[:1] if inner and any(each.sampler == "DistributedSampler" for each in loaders) else []
     for loop in (each for each in outer if isinstance(each, ast.For)):
         if inner and (loader := tree.operand(inner.iter) or inner.iter):

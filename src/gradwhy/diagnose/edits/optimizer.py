@@ -74,8 +74,7 @@ def build_later(fault: Fault, node: ast.AST) -> Edits:
     """After the line that makes the weights. Its schedulers go with it."""
     if (flag := tree.argument(node, "assign")) is not None:
         yield edit("load the values into the tensors that are there", expressions.drop(flag))
-    schedulers = fault.evidence.schedules.schedulers if fault.evidence.schedules else []
-    carried = list(filter(None, (fault.at(each.built) for each in schedulers)))
+    carried = list(filter(None, (fault.at(each.built) for each in fault.evidence.schedulers)))
     first = fault.parameters[0]
     for making in dict.fromkeys(filter(None, (node, fault.at(first.placed), fault.at(first.built)))):
         if (built := fault.built) is not None and making is not built and not fault.finding.twins:

@@ -10,8 +10,7 @@ from gradwhy.evidence.schedules import Scheduler
 
 
 def _scheduler(fault: Fault) -> Scheduler | None:
-    sites = fault.finding.sites
-    known = fault.evidence.schedules.schedulers if fault.evidence.schedules else []
+    sites, known = fault.finding.sites, fault.evidence.schedulers
     return next(
         (each for site in sites for each in reversed(known) if site and site in (each.built, each.step_site)), None
     )

@@ -56,8 +56,7 @@ def schedule_misused(context: Context, schedules: Schedules) -> Iterator[Finding
 
 def remedy(context: Context, optimizer: Optimizer) -> str:
     """For a schedule that has brought the rate to 0."""
-    known = context.evidence.schedules.schedulers if context.evidence.schedules else []
-    for scheduler in (each for each in reversed(known) if each.optimizer == optimizer.order):
+    for scheduler in (each for each in reversed(context.evidence.schedulers) if each.optimizer == optimizer.order):
         loaded = scheduler.position - scheduler.steps
         if loaded > 1 and not (scheduler.told_position or any(group.peak_rate for group in optimizer.groups)):
             return (
@@ -79,8 +78,7 @@ def _is_constant(optimizer: Optimizer) -> bool:
 
 def _epochs(context: Context) -> tuple[int, int] | None:
     """How many were completed, and the batches in each, if a loader feeds the training."""
-    loaders = context.evidence.batches.loaders if context.evidence.batches else []
-    main = max(loaders, key=lambda loader: loader.fed, default=None)
+    main = max(context.evidence.loaders, key=lambda loader: loader.fed, default=None)
     if main is None or 2 * main.fed < context.evidence.steps:
         return None
     return max(main.epochs, main.starts - 1), main.length or main.batches // max(main.starts, 1)
