@@ -61,6 +61,13 @@ def test_the_history_equals_copies_taken_by_hand(tmp_path, hybrid, updater):
     assert first.update_size == pytest.approx(0.1 * first.gradient_norm / 16, rel=1e-3)
 
 
+def test_a_gradient_that_is_asked_for_by_keyword_does_not_end_the_watching():
+    net = build()
+    with gradwhy.watch() as run:
+        train(net, with_trainer(net), after=lambda: net[0].weight.grad(ctx=mx.cpu()))
+    assert (run.report.complete, run.report.steps) == (True, 20)
+
+
 def test_the_rate_is_the_schedulers_and_it_is_not_asked_again():
     calls = []
 

@@ -81,7 +81,7 @@ def _parameters(observer: Observer) -> None:
     def loaded(_: None, parameter: gluon.Parameter, *__: object) -> None:
         variables.of_parameter(parameter).loaded_by = sites.here().path
 
-    def gradient_read(parameter: gluon.Parameter, *__: object) -> None:
+    def gradient_read(parameter: gluon.Parameter, *_: object, **__: object) -> None:
         if (weight := log.weight_of(variables.of_parameter(parameter))) is not None:
             observer.tracker.gradient_read(weight)
 
