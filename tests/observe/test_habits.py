@@ -164,6 +164,24 @@ def test_watching_it_changes_no_bit(name):
     assert run_source(source).stdout == run_source(source, watched=False).stdout
 
 
+def test_validation_in_train_mode_is_found_when_another_model_runs_first_in_training():
+    source = """
+    teacher = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 3)).requires_grad_(False)
+    net = nn.Sequential(nn.Linear(8, 32), nn.Dropout(0.1), nn.ReLU(), nn.Linear(32, 3))
+    optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
+    held, truth = torch.randn(16, 8), torch.randn(16, 3)
+    for step in range(100):
+        y = teacher(x := torch.randn(16, 8))
+        optimizer.zero_grad()
+        F.mse_loss(net(x), y).backward()
+        optimizer.step()
+        if step % 30 == 1:
+            with torch.no_grad():
+                F.mse_loss(net(held), truth)
+    """
+    check_faulty(run_source(source, opening_ops=0), ["evaluating-in-train-mode"], ["net(held)"])
+
+
 def test_settings_that_are_numpy_numbers():
     source = """
 import numpy as np

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from gradwhy.evidence.modes import Layer, NoisyPass
 from gradwhy.observe.collector import Backward
 from gradwhy.observe.loop import WAKES_PER_LINE, Loop
+from gradwhy.observe.registry import Weight
 from gradwhy.observe.source import sites
 from gradwhy.observe.torch import measure, private, running
 from gradwhy.observe.torch.calls import Call, OpHooks
@@ -33,7 +34,7 @@ DECISIONS = names("argmax max gt ge round")
 @dataclass
 class _Line:
     record: NoisyPass
-    weights: int  # a mask
+    weights: list[Weight]  # not a mask, for each trace gives them other bits
     time: int = -1  # of its last round
     first_targets: object = None  # of the last round that was scored
     scores: Counter[object] = field(default_factory=Counter)  # in this round, by line
@@ -91,7 +92,7 @@ class NoisyPasses:
                 return None
             weights = running.weights_of(modules[-1], self._loop.registry)
             record = NoisyPass(caller.site(), [weights[0].record.id, weights[-1].record.id], self._evidence.steps)
-            self._lines[key] = _Line(record, sum(map(self._loop.lineage.bit, set(weights))))
+            self._lines[key] = _Line(record, weights)
             self._records.append(record)
         return self._lines.get(key)
 
@@ -111,7 +112,8 @@ class NoisyPasses:
         line = self._current
         if line is None or op is None or op.graph or not line.time == op.time == self._evidence.time:
             return None
-        return line if op.reads & line.weights and op.layered else None
+        bits = map(self._loop.lineage.bit, line.weights)
+        return line if op.layered and any(op.reads & bit for bit in bits) else None
 
     def _compared(self, call: Call, _: Any, op: Op | None) -> None:
         sides = list(zip(call.tensors[:2], call.sources, strict=False))
