@@ -21,7 +21,7 @@ class Moments:
         return tensor.reshape(-1, 1) if self._axis is None else tensor.movedim(self._axis, -1).flatten(0, -2)
 
     def add(self, tensor: Tensor) -> None:
-        if self._rows < ROWS * max(tensor.numel() // len(tensor) // len(self._sum), 1) and self.fits(tensor):
+        if self._rows < ROWS * max(tensor.shape[1:].numel() // len(self._sum), 1) and self.fits(tensor):
             rows = self._as_rows(tensor.detach().cpu().double())
             rows = rows[rows.isfinite().all(1)]
             self._rows += len(rows)
