@@ -15,8 +15,6 @@ Array = Any  # an NDArray, or an `mx.np.ndarray`
 _FROM_ENGINE = "_gradwhy_from_engine"
 _LIB = base._LIB
 
-is_recording = autograd.is_recording
-
 
 def read(array: Array, shared: bool) -> NDArray[Any] | None:
     """A copy of its values, if it has any and they are floats. `shared` says that a layer may be reading it too."""

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mxnet import autograd
+
 from gradwhy.launch.options import Options
 from gradwhy.observe.collector import Backward
 from gradwhy.observe.explain import shares
@@ -59,7 +61,7 @@ class _Splitter(Observer):
 
     def inputs_for(self, inputs: Sequence[Array]) -> Sequence[Array]:
         given = list(inputs)
-        for index, array in enumerate(inputs if arrays.is_recording() else ()):
+        for index, array in enumerate(inputs if autograd.is_recording() else ()):
             variable = variables.find(array)
             weight = self.events.weight_of(variable)
             if variable and weight and variable.gradient and variable.gradient.array.stype == "default":

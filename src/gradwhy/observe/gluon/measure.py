@@ -62,10 +62,10 @@ def version(tensor: Tensor) -> int:
     return tensor.version if isinstance(tensor, Gradient) else 0
 
 
-def total_of(values: NDArray[Any] | None) -> float | None:
+def total_of(values: NDArray[Any]) -> float:
     """The sum, which is not finite if any element is not."""
     with np.errstate(all="ignore"):
-        return None if values is None else float(values.sum(dtype=np.float64))
+        return float(values.sum(dtype=np.float64))
 
 
 def norm(tensor: Tensor) -> float:

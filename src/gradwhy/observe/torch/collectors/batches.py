@@ -21,7 +21,6 @@ MAX_INPUTS = 64
 
 class BatchesCollector(Collector):
     def __init__(self, loop: Loop, op_hooks: OpHooks) -> None:
-        self._loop = loop
         self._batches = batches = loop.evidence.batches = Batches()
         self._loaders = Loaders(loop, batches.loaders)
         self._seeds = Seeds(loop, op_hooks, self._loaders, batches.seedings)

@@ -71,7 +71,7 @@ class EvalSwitches:
         self.open = [*(other for other in self.open[1 - MAX_SWITCHES :] if other is not last), switch]
         self.done_at, self._ops, self.awaits_validation = -1, 0, True
 
-    def ran_without_graph(self, layer: Layer) -> None:
+    def ran_without_graph(self) -> None:
         for switch in self._around_op():
             switch.validated |= switch.first_path is None
         self.awaits_validation = self._ops < OPS_PER_PASS and not all(switch.validated for switch in self.open)

@@ -52,7 +52,7 @@ class ModesCollector(Collector):
         def tell(action: Callable[..., None], *args: Any) -> None:
             busy, guard.thread.busy = guard.thread.busy, False  # as it is inside an op that the trace has intercepted
             try:
-                guard.run(action, layer, *args)
+                guard.run(action, *args)
             finally:
                 guard.thread.busy = busy
 
@@ -60,7 +60,7 @@ class ModesCollector(Collector):
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             training = None if is_dynamo_compiling() else read(args)
             if training and passes.done_at != evidence.time and not torch.is_grad_enabled():
-                tell(passes.ran, guard.thread.busy)
+                tell(passes.ran, layer, guard.thread.busy)
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
@@ -68,7 +68,7 @@ class ModesCollector(Collector):
                 raise
             if training is False and switches.open and switches.done_at != evidence.time:
                 if torch.is_grad_enabled():
-                    tell(switches.ran, result[0] if type(result) is tuple else result)
+                    tell(switches.ran, layer, result[0] if type(result) is tuple else result)
                 elif switches.awaits_validation:
                     tell(switches.ran_without_graph)
             return result

@@ -107,9 +107,8 @@ class GradientShares(BaseShares):
     def add_terms(self, terms: list[tuple[str, Site | None, dict[str, Tensor]]]) -> None:
         """Every parameter lists every term, except the turns of a loop that have nothing to do with it."""
         repeats = Counter(site for _, site, _ in terms)
-        for name in self.blanks if terms else ():
-            reached = {site for _, site, gradients in terms if name in gradients}
-            if not reached:
+        for name in self.blanks:
+            if not any(name in gradients for *_, gradients in terms):
                 continue
             for label, site, gradients in terms:
                 if name in gradients or site is None or repeats[site] == 1:

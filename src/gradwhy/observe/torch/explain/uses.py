@@ -26,7 +26,7 @@ def find(nodes: list[Any], origins: Origins) -> dict[Any, list[Use]]:
     for leaf in (node for node in nodes if hasattr(node, "variable") and readers[node]):
         edges = []
         for edge in readers[leaf]:
-            cached_cast = edge[0].name().startswith("ToCopyBackward") and len(readers[edge[0]]) > 1  # autocast's
+            cached_cast = private.is_cast(edge[0]) and len(readers[edge[0]]) > 1  # autocast's
             edges += readers[edge[0]] if cached_cast else [edge]
         calls: dict[int, tuple[Origin | None, list[Edge]]] = {}
         for edge in sorted(edges, key=lambda edge: private.sequence_number(edge[0])):
