@@ -22,9 +22,12 @@ _Run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _DISCARD = ctypes.CFUNCTYPE(None, ctypes.py_object)(type(threading.Lock()).release)
 _queued: list[object] = []  # kept alive for the engine, even if Ctrl-C ends the wait
 
-# A fork joins the engine's threads while it holds the GIL, for which one of them would be waiting in a callback.
+# A fork has two guards, and neither can do the other's work.
+# It joins the engine's threads while it holds the GIL, for which one of them would be waiting in a callback. So it
+# waits for every `has_failed`, traced or not, however long that takes.
 _asking = threading.RLock()
-# The engine also loses an op that is queued while it stops for a fork, and we would wait for its result for ever.
+# The engine also loses an op that is queued while it stops for a fork, and we would wait for its result for ever. So
+# it waits for the user's traced ops too. Those run side by side and may need each other, so they cannot share a lock.
 _entrance = threading.RLock()
 _inside: set[int] = set()  # threads
 LONGEST_WAIT_S = 5  # an op of theirs may in turn be waiting for one that is held up at the entrance
