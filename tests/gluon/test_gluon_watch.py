@@ -68,6 +68,26 @@ def test_a_gradient_that_is_asked_for_by_keyword_does_not_end_the_watching():
     assert (run.report.complete, run.report.steps) == (True, 20)
 
 
+def test_blending_a_weight_with_nan_does_not_end_the_watching():
+    net = build()
+    weight, slow = net[0].weight, nd.full((8, 4), np.nan)
+    with gradwhy.watch() as run:
+        train(net, with_trainer(net), steps=3, after=lambda: (0.5 * slow + 0.5 * weight.data()).copyto(weight.data()))
+    assert (run.report.complete, run.report.steps) == (True, 3)
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_an_average_that_is_the_live_array_is_found(is_copy):
+    def blend():
+        average[:] = 0.9 * average + 0.1 * net[0].weight.data()
+
+    net = build()
+    with gradwhy.watch() as run:
+        average = net[0].weight.data().copy() if is_copy else net[0].weight.data()
+        train(net, with_trainer(net), after=blend)
+    assert [finding.code for finding in run.report.findings] == ([] if is_copy else ["aliased-snapshot"])
+
+
 def test_the_rate_is_the_schedulers_and_it_is_not_asked_again():
     calls = []
 

@@ -101,8 +101,11 @@ class Aliases(AliasCollector):
 
     def written(self, weight: Weight, sources: list[Op]) -> None:
         """`average[:] = 0.9 * average + 0.1 * live`, where both are the live array."""
+        if sources and sources[0].name == "reshape":  # which `[:] =` does by itself
+            sources = list(sources[0].parents)
         parts = sources[0].parents if sources and sources[0].name == "add" else ()
-        if len(parts) == 2 and all(part.name == "mul" and part.parents[0].weight is weight for part in parts):
+        scaled = [part.parents[0].weight for part in parts if part.name == "mul" and part.parents]
+        if len(parts) == 2 and scaled == [weight, weight]:
             if (take := self._old(self._registry.weights.at(weight.key).array)[1]) is not None:
                 self._note(take.where.site(), "averaged", weight)
 
