@@ -50,10 +50,7 @@ def code_of(own: ast.stmt, at: ast.AST, with_comment: bool = True) -> str:
     """Its text, to be put beside another statement."""
     start, end = span(own)
     end += len(_tail(own)) if with_comment and _is_alone(own) else 0
-    first, *rest = re.split(
-        r"(?<=\n)", _shifted(file_of(own), start, end, indentation(own), indentation(at)), maxsplit=1
-    )
-    return "".join([first.lstrip(" \t"), *rest])
+    return _shifted(file_of(own), start, end, indentation(own), indentation(at)).lstrip(" \t")
 
 
 def before(node: ast.AST, code: str) -> Splice:

@@ -33,15 +33,18 @@ def flag(node: ast.expr) -> ast.Call | None:
     """The `add_argument` that gives `args.name` its value."""
     for call in tree.calls(file_of(node).tree, "add_argument") if isinstance(node, ast.Attribute) else ():
         destination = getattr(tree.argument(call, "dest"), "value", None)
-        if name_of(node) in (
-            [destination] if destination else [s.lstrip("-").replace("-", "_") for s in spellings(call)]
-        ):
+        if name_of(node) in ([destination] if destination else attributes(call)):
             return call
     return None
 
 
 def spellings(added: ast.Call) -> list[str]:
     return [str(each.value) for each in added.args if isinstance(each, ast.Constant)]
+
+
+def attributes(added: ast.Call) -> list[str]:
+    """`learning_rate` for `--learning-rate`."""
+    return [name.lstrip("-").replace("-", "_") for name in spellings(added)]
 
 
 def _sources(node: ast.expr) -> list[ast.expr | None]:

@@ -71,8 +71,8 @@ def set_epoch(fault: Fault, node: ast.AST) -> Edits:
     loaders, inner = fault.evidence.loaders, tree.around(node, ast.For)
     outer = tree.loops(inner)[:1] if inner and any(each.sampler == "DistributedSampler" for each in loaders) else []
     for loop in (each for each in outer if isinstance(each, ast.For)):
-        if inner and (loader := tree.operand(inner.iter) or inner.iter):
-            code = f"{atom(loader)}.sampler.set_epoch({text(loop.target)})"
+        if inner:
+            code = f"{atom(tree.operand(inner.iter) or inner.iter)}.sampler.set_epoch({text(loop.target)})"
             yield edit("tell the sampler each epoch's number", statements.before(inner, code))
 
 

@@ -97,11 +97,7 @@ def rate_above_zero(fault: Fault, node: ast.AST) -> Edits:
     if zero is None or fault.finding.site != (fault.optimizer and fault.optimizer.built):
         return
     root, own = file_of(zero).tree, {}
-    flags = {
-        name.lstrip("-").replace("-", "_")
-        for added in tree.calls(root, "add_argument")
-        for name in values.spellings(added)
-    }
+    flags = {name for added in tree.calls(root, "add_argument") for name in values.attributes(added)}
     fields = {name_of(each.target) for each in tree.find(root, ast.AnnAssign)}
     for name in _NAMES:
         if name in flags | fields and "args" in tree.reads(tree.scope(zero)):

@@ -173,9 +173,9 @@ def _meant_to_train(
 
 def unused(context: Context) -> Iterator[Finding]:
     """Also what is left of the parameters that get no gradient: a symptom with no cause is said to be just that."""
-    idle = [p for p in context.open() if gets_no_gradient(context, p)]
-    never = [p for p in idle if p.demanded or not p.reached or (p.no_gradient.always and not p.moved)]
-    late = [p for p in idle if p.reached and not (p.demanded or (p.no_gradient.always and not p.moved))]
+    idle = (p for p in context.open() if gets_no_gradient(context, p))
+    is_never = grouped(idle, lambda p: p.demanded or not p.reached or (p.no_gradient.always and not p.moved))
+    never, late = is_never.get(True, []), is_never.get(False, [])
     if late:
         since = min(p.no_gradient.since_step for p in late)
         yield context.finding(
