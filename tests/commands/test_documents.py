@@ -1,5 +1,6 @@
 """The report options, through the real command."""
 
+import importlib.util
 import json
 import sys
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from paths import CASES
 from snapshots import stored
 
+from gradwhy import cli
 from gradwhy.present import markdown
 
 SCRIPT = """\
@@ -198,3 +200,10 @@ def test_a_bad_default_is_refused(tmp_path, line, message):
     (tmp_path / "pyproject.toml").write_text(f"[tool.gradwhy]\n{line}")
     result = gradwhy(tmp_path, "run", "train.py")
     assert result.returncode == 2 and message in result.stderr
+
+
+def test_a_page_is_refused_without_matplotlib(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert cli.main(["show", "--html", "page.html", "run.gradwhy"]) == 2
+    assert capsys.readouterr().err == "gradwhy: --html needs matplotlib: `pip install matplotlib`\n"

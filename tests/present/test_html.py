@@ -1,4 +1,3 @@
-import importlib.util
 import re
 import shutil
 import subprocess
@@ -118,13 +117,6 @@ def test_the_page_is_known_as_ours_and_can_be_written(tmp_path):
     path.write_text(html.page(Report("learning", 1, notes=["bad \udcff name"]), None), encoding="utf-8")
     assert b'<meta name="generator" content="gradwhy">' in path.read_bytes()[:400]
     assert outputs.IS_OURS["html"](path)
-
-
-def test_without_matplotlib_the_page_keeps_its_figures(monkeypatch):
-    history = recorded({"w": ("learning", learns)})
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    markup = html.page(report_of(history), history)
-    assert "pip install matplotlib" in markup and "1.01e-01" in markup and "<img" not in markup
 
 
 def test_the_plotted_tracks_include_the_one_that_is_stuck():

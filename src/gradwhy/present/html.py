@@ -12,7 +12,6 @@ import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
-from gradwhy import errors
 from gradwhy.findings import WORST_FIRST, Report, RunComparison
 from gradwhy.present import about, chart, explanation, paths, phrases, run_diff, svg, terminal
 from gradwhy.present.history import History, Track
@@ -161,13 +160,8 @@ def _cell(value: float, mark: str = "") -> _Cell:
 
 
 def _plots(history: History | None) -> dict[str, Any]:
-    plots: dict[str, Any] = {"overview": None, "tracks": {}, "kept": 0, "no_plots": ""}
     if not history:
-        return plots
-    try:
-        errors.require("matplotlib", "plotting")
-    except errors.MissingExtraError as error:
-        return {**plots, "no_plots": str(error)}
+        return {"overview": None, "tracks": {}, "kept": 0}
     from gradwhy.present.plot.drawing import png
 
     def address(figure: "Figure") -> str:
@@ -177,7 +171,7 @@ def _plots(history: History | None) -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table has the name in full
         tracks = {track.name: address(track.plot(loss=False)) for track in _choose(kept)}
-        return {**plots, "overview": address(history.plot(loss=False)), "tracks": tracks, "kept": len(kept)}
+        return {"overview": address(history.plot(loss=False)), "tracks": tracks, "kept": len(kept)}
 
 
 def _choose(kept: list[Track]) -> list[Track]:
