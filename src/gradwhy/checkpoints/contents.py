@@ -20,6 +20,10 @@ MAX_HELD = 1 << 28  # bytes kept in memory beyond what the file's size accounts 
 SAVE_INSTEAD = "save `model.state_dict()` instead"
 
 
+def column_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[:axis]) for axis in range(len(shape)))
+
+
 @dataclass(frozen=True)
 class Tensor:
     region: Region

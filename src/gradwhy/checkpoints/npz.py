@@ -1,13 +1,12 @@
 """What `numpy.savez` and `numpy.savez_compressed` write."""
 
 import io
-import math
 import warnings
 
 from numpy.lib import format as npy
 
 from gradwhy.checkpoints.archive import Archive
-from gradwhy.checkpoints.contents import Checkpoint, Entry, Tensor, Unread
+from gradwhy.checkpoints.contents import Checkpoint, Entry, Tensor, Unread, column_major_strides
 from gradwhy.checkpoints.dtypes import DTYPES
 from gradwhy.checkpoints.rebuild import is_text
 
@@ -35,6 +34,6 @@ def _entry(archive: Archive, member: str) -> Entry | None:
         return None
     if dtype.name not in DTYPES:
         return Unread(f"an array of type {dtype.name}")
-    strides = tuple(math.prod(shape[:axis]) for axis in range(len(shape))) if column_major else None
+    strides = column_major_strides(shape) if column_major else None
     tensor = Tensor(archive.region(member, dtype.str[0] == ">"), DTYPES[dtype.name], shape, strides, head.tell())
     return tensor if tensor.offset + tensor.size >= tensor.region.size else Unread("an array with more data after it")

@@ -1,13 +1,12 @@
 """The tensor or array that loading a pickle would have built from one of its calls."""
 
 import io
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gradwhy.checkpoints.contents import MAX_TOKEN, Entry, Tensor, Unread
+from gradwhy.checkpoints.contents import MAX_TOKEN, Entry, Tensor, Unread, column_major_strides
 from gradwhy.checkpoints.dtypes import DTYPES
 from gradwhy.checkpoints.files import Refusal, Region
 from gradwhy.checkpoints.pickles import Placeholder, Reference
@@ -120,7 +119,7 @@ def _from_numpy(call: Placeholder) -> Built | None:
     if raw is None or code[0] not in "biufc" or np.dtype(code[:3]).name not in DTYPES:
         return Built(Unread(f"an array of type {code:.20}"))
     shape = tuple(shape[:33])
-    strides = tuple(math.prod(shape[:axis]) for axis in range(len(shape))) if column_major else None
+    strides = column_major_strides(shape) if column_major else None
     tensor = Tensor(_held(raw, described.state[1] == ">"), DTYPES[np.dtype(code[:3]).name], shape)
     return Built(replace(tensor, strides=strides))
 

@@ -18,11 +18,11 @@ def _check(given: argparse.Namespace) -> int:
         from gradwhy.commands.reporter import offer_fix, say, wrong_python
         from gradwhy.present import terminal
 
-        report, first, failures, status = check.run()
+        first, report, status = check.run()
         trials.show("")
         report.notes += wrong_python(report)
         offer_fix(report, first, command)
-        say(trials.failures(failures) + terminal.render(report, colour=terminal.wants_colour(sys.stderr)))
+        say(trials.failures(check.failures) + terminal.render(report, colour=terminal.wants_colour(sys.stderr)))
         documents.write(given, report, first)
     if signals or status < 0:
         return supervisor.die_by(signals[0] if signals else -status)

@@ -1,5 +1,6 @@
 """The lines that let a report stand alone: which script, when, on what, with which rates, and how it ended."""
 
+import itertools
 from datetime import UTC, datetime
 
 from gradwhy.findings import OptimizerSummary, Report
@@ -58,4 +59,4 @@ def _optimizer(each: OptimizerSummary) -> str:
 def _course(*rates: float | None) -> str:
     """From the first over the highest to the last."""
     shown = [f"{rate:.3g}" for rate in rates if rate is not None]
-    return " -> ".join(rate for index, rate in enumerate(shown) if shown[index - 1 : index] != [rate] or not index)
+    return " -> ".join(rate for rate, _ in itertools.groupby(shown))

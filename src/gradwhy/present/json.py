@@ -34,7 +34,7 @@ def document(report: Report) -> dict[str, Any]:
         "parameters": [{"name": p.name, "status": p.status, "shape": p.shape} for p in report.parameters],
         "complete": report.complete,
         "notes": report.notes,
-        "explanation": report.explanation and plain(report.explanation),
+        "explanation": plain(report.explanation),
         "out_of_memory": plain(report.out_of_memory),
     }
 

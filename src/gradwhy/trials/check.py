@@ -32,13 +32,6 @@ class Limits(NamedTuple):
     jobs: int | None
 
 
-class Result(NamedTuple):
-    report: Report
-    first: Recording
-    failures: list[tuple[str, str]]  # the name of the first trial that failed, and the end of its output
-    status: int  # of the first run, if its failure was the script's own
-
-
 def default_jobs() -> int:
     return min(cores(), MAX_JOBS)
 
@@ -54,7 +47,7 @@ class Check:
         self._pool, self._limits, self._show, self._interrupted = pool, limits, show, interrupted
         self._began = self._looked = time.monotonic()
         self._memory = 1
-        self.failures: list[tuple[str, str]] = []
+        self.failures: list[tuple[str, str]] = []  # the name of the first trial that failed, and the end of its output
 
     @property
     def halt(self) -> str:
@@ -69,9 +62,10 @@ class Check:
             self._looked = time.monotonic()
         return is_due
 
-    def run(self) -> Result:
+    def run(self) -> tuple[Recording, Report, int]:
+        """As `first_run`, with what the experiments add to the report."""
         first, report, status = self.first_run()
-        return Result(self.conclude(first.evidence, report, first.config, {}), first, self.failures, status)
+        return first, self.conclude(first.evidence, report, first.config, {}), status
 
     def first_run(self) -> tuple[Recording, Report, int]:
         """With its status, if a failure was the script's own."""

@@ -79,8 +79,12 @@ class Pool(contextlib.AbstractContextManager["Pool"]):
         edited = {path: str(folder.results / f"{number}.source") for number, path in enumerate(sources)}
         for path, copy in edited.items():
             Path(copy).write_bytes(sources[path])
-        options = self._options._replace(edited=edited)._replace(
-            run=os.urandom(16).hex(), folder=str(folder.results), steps=steps, trial=msgspec.to_builtins(change)
+        options = self._options._replace(
+            edited=edited,
+            run=os.urandom(16).hex(),
+            folder=str(folder.results),
+            steps=steps,
+            trial=msgspec.to_builtins(change),
         )
         if not self._servers or sys.platform != "linux":
             self._servers.append(self._start_server())
