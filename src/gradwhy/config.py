@@ -1,5 +1,6 @@
 """`[tool.gradwhy]` in pyproject.toml, and `# gradwhy: ignore[code]` comments."""
 
+import os
 import re
 import tokenize
 from collections.abc import Iterable
@@ -70,8 +71,8 @@ def defaults(*starts: Path) -> dict[str, Any]:
 
 def _nearest(*starts: Path) -> dict[str, Any]:
     """The first `[tool.gradwhy]` at or above any of these folders."""
-    for start in starts:
-        for folder in (start.absolute(), *start.absolute().parents):
+    for start in (Path(os.path.abspath(each)) for each in starts):  # `absolute()` keeps a `..`, and what is before it
+        for folder in (start, *start.parents):
             path = folder / "pyproject.toml"
             if path.is_file() and (table := _table(path)) is not None:
                 return _checked(table, path)

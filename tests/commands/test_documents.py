@@ -12,7 +12,7 @@ import torch
 from command import gradwhy, report, write
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
-from paths import CASES
+from paths import CASES, OLD_RUN_FILES
 from snapshots import stored
 
 from gradwhy import cli
@@ -207,3 +207,24 @@ def test_a_page_is_refused_without_matplotlib(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert cli.main(["show", "--html", "page.html", "run.gradwhy"]) == 2
     assert capsys.readouterr().err == "gradwhy: --html needs matplotlib: `pip install matplotlib`\n"
+
+
+def test_show_leaves_stdout_to_a_report_that_the_defaults_send_there(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.gradwhy]\njson = "-"')
+    result = gradwhy(tmp_path, "show", OLD_RUN_FILES / "version1.gradwhy")
+    assert json.loads(result.stdout)["verdict"] == "problems"
+    assert "error[zero-gradient]" in result.stderr
+
+
+def test_the_defaults_above_the_script_come_before_those_of_the_working_folder(tmp_path):
+    for name in ("here", "there"):
+        (tmp_path / "project" / name).mkdir(parents=True)
+    (tmp_path / "pyproject.toml").write_text('[tool.gradwhy]\nfail-on = "warning"')
+    (tmp_path / "project" / "here" / "pyproject.toml").write_text('[tool.gradwhy]\nfail-on = "never"')
+    write(tmp_path / "project" / "there", "", training=False)
+    assert gradwhy(tmp_path / "project" / "here", "run", "../there/train.py").returncode == 1
+
+
+@pytest.mark.parametrize(("command", "default"), [("check", "error"), ("fix", "warning")])
+def test_the_help_names_the_commands_own_default_for_fail_on(tmp_path, command, default):
+    assert f"(default {default})" in " ".join(gradwhy(tmp_path, command, "--help").stdout.split())

@@ -160,6 +160,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path):
     "arguments, complaint",
     [
         (["--keep", "*"], "needs --save"),
+        (["--save", ""], "--save needs"),
         (["--save", "train.py"], "will not overwrite"),
         (["--html", "train.py"], "will not overwrite"),
         (["--save", "same", "--json", "same"], "two purposes"),

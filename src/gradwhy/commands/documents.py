@@ -22,10 +22,13 @@ KINDS = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, fail_on: str = "error") -> None:
+    """`fail_on` is only for the help: the option stays unset, so that `fill_in` can tell."""
     for kind, what in KINDS.items():
         parser.add_argument(f"--{kind}", metavar="FILE", help=f"also write {what}; - is stdout")
-    meaning = "what gives exit status 1: an error (the default); also a warning or no training at all; or nothing"
+    meaning = (
+        f"what gives exit status 1: an error; also a warning or no training at all; or nothing (default {fail_on})"
+    )
     parser.add_argument("--fail-on", choices=config.CHOICES["fail-on"], help=meaning)
 
 

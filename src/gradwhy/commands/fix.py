@@ -10,13 +10,13 @@ from gradwhy.commands import documents, trials
 from gradwhy.errors import InputError
 from gradwhy.launch import supervisor
 
+FAIL_ON = "warning"
 _CONTROLS = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]")
 
 
 def add_to(commands: Any) -> None:
-    parser = trials.add_command(
-        commands, "fix", "print a patch for what keeps a script from learning, proved by a rerun"
-    )
+    summary = "print a patch for what keeps a script from learning, proved by a rerun"
+    parser = trials.add_command(commands, "fix", summary, FAIL_ON)
     parser.add_argument("--apply", action="store_true", help="also write the patch to your source files")
     parser.set_defaults(command=_fix)
 
@@ -50,6 +50,6 @@ def _fix(given: argparse.Namespace) -> int:
             say("\n" * bool(diff and sys.stdout.isatty()))
         say(terminal.render_proof(report, colour=colour))
         documents.write(given, report, first)
-    given.fail_on = given.fail_on or "warning"
+    given.fail_on = given.fail_on or FAIL_ON
     has_failed = documents.has_failed(given, last) or (given.fail_on == "warning" and not is_done)
     return supervisor.die_by(signals[0]) if signals else int(has_failed)

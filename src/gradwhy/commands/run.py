@@ -43,6 +43,8 @@ def _run(given: argparse.Namespace) -> int:
     command, settings = check(arguments.script(given), Path(), os.environ)
     if given.save == documents.STDOUT:
         raise InputError("--save needs a file: a run cannot be written to stdout")
+    if given.save == "":
+        raise InputError("--save needs the name of a file or a folder")
     documents.fill_in(given, *arguments.folders(given))
     documents.check(given, Path(given.save) if given.save else None)
     asked = {name: getattr(given, name) for name in ("save", "every", "explain", "eager", "steps", "trace_from")}

@@ -31,9 +31,9 @@ def add_to(commands: Any) -> None:
 def _show(given: argparse.Namespace) -> int:
     from gradwhy.present import terminal
 
+    documents.fill_in(given, Path())
     stream = sys.stderr if documents.uses_stdout(given) else sys.stdout
     stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    documents.fill_in(given, Path())
     documents.check(given, given.run)
     if given.follow:
         with contextlib.suppress(KeyboardInterrupt):  # it ends the following, and not the run

@@ -36,12 +36,12 @@ class Trials(NamedTuple):
     signals: list[int]  # that have been received
 
 
-def add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+def add_command(commands: Any, name: str, summary: str, fail_on: str = "error") -> argparse.ArgumentParser:
     usage = f"gradwhy {name} [options] (SCRIPT | -m MODULE) [ARGS...]"
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=summary, usage=usage, allow_abbrev=False
     )
-    documents.add_arguments(parser)
+    documents.add_arguments(parser, fail_on)
     add, number = parser.add_argument, arguments.whole_number(1)
     add("--steps", type=number, metavar="N", help=f"updates in each trial (default {STEPS})")
     add("--time-limit", type=_seconds, metavar="S", help=f"seconds for all trials together (default {SECONDS})")
