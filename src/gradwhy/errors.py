@@ -3,6 +3,8 @@
 import importlib.util
 
 OTHER_PYTHON = "if you train with another Python, install gradwhy there and use `python -m gradwhy run`"
+# What the diagnosis goes on after, so that a bug of ours does not cost the report. The tests empty it.
+UNFORESEEN: tuple[type[Exception], ...] = (Exception,)
 
 
 class UnsupportedError(RuntimeError):

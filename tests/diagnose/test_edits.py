@@ -28,7 +28,6 @@ def changes(diff, signs="+-"):
 @pytest.mark.parametrize("case", [*cases(), *cases("experiments")], ids=lambda case: case.name)
 def test_no_editor_fails_and_one_leads_to_the_stored_patch(case, monkeypatch):
     monkeypatch.chdir(case)
-    monkeypatch.setattr(edits, "UNFORESEEN", ())
     found = outcome_of(stored_study(case)) if case.parent.name == "experiments" else stored(case)
     outcome = Outcome(found.processes, found.report)
     candidates = [each for finding in outcome.alarms for each in mending.candidates(finding, outcome, Project(), [])]

@@ -6,10 +6,10 @@ import pytest
 from paths import CASES
 from snapshots import outcome_of, stored, stored_study
 
-from gradwhy import diagnose
+from gradwhy import diagnose, errors
 from gradwhy.commands import documents
 from gradwhy.config import Config
-from gradwhy.diagnose import Rule, context, expectations, experiments, mending, onsets, progress, status
+from gradwhy.diagnose import Rule, expectations, experiments, mending, onsets, progress, status
 from gradwhy.diagnose.rules import graph, ranks
 from gradwhy.present import html, json, terminal
 
@@ -19,7 +19,7 @@ INCOMPLETE = "the diagnosis is incomplete and may miss a fault, because gradwhy 
 
 @pytest.fixture
 def as_shipped(monkeypatch, bugs_are_raised):
-    monkeypatch.setattr(context, "UNFORESEEN", (Exception,))
+    monkeypatch.setattr(errors, "UNFORESEEN", (Exception,))
 
 
 def broken(*_):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from gradwhy import errors
 from gradwhy.diagnose.dialects import dialect_of
 from gradwhy.evidence import Blocker, BlockerKind, Evidence, Mark, Optimizer, Parameter, Site, Streak
 from gradwhy.findings import Finding, Level
@@ -19,7 +20,6 @@ K = TypeVar("K", bound=Hashable)
 SHORT_RUN = 10  # steps; a run cut off before then may not have left its warm-up
 CONVERGED = 1e-6  # of the first loss
 DRAWN = ("random", "redrawn")  # stand-ins for weights, which ask for no gradient
-UNFORESEEN: tuple[type[Exception], ...] = (Exception,)
 
 
 @contextlib.contextmanager
@@ -27,7 +27,7 @@ def guarded(part: str, failures: list[str]) -> Iterator[None]:
     """A bug in one part must not cost the user the report. Its message is left out, as that may hold anything."""
     try:
         yield
-    except UNFORESEEN as error:
+    except errors.UNFORESEEN as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         failures.append(f"{type(error).__name__} in {part} ({Path(place.filename).name}:{place.lineno})")
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
+from gradwhy import errors
 from gradwhy.diagnose import edits, proof
 from gradwhy.diagnose.context import Context
 from gradwhy.diagnose.edits.fault import Edit, Fault
@@ -56,7 +57,7 @@ def candidates(
 def mark_editable(report: Report, processes: list[Evidence], arguments: list[str]) -> None:
     outcome, project = Outcome(processes, report), Project()
     for finding in outcome.alarms[:MAX_FINDINGS]:
-        with contextlib.suppress(*edits.UNFORESEEN):  # the finding stands without the offer
+        with contextlib.suppress(*errors.UNFORESEEN):  # the finding stands without the offer
             finding.has_edit = any(edit.splices for edit, _ in candidates(finding, outcome, project, arguments))
 
 

@@ -4,6 +4,7 @@ import ast
 import contextlib
 from collections.abc import Callable, Iterator
 
+from gradwhy import errors
 from gradwhy.diagnose.edits import (
     cuts,
     dependence,
@@ -24,8 +25,6 @@ from gradwhy.editing.project import Project
 
 # Each is given the node at the finding's line, and yields nothing if that is not of its kind. The likeliest come first.
 Editor = Callable[[Fault, ast.AST], Edits]
-
-UNFORESEEN: tuple[type[Exception], ...] = (Exception,)
 
 _BLOCKED: tuple[Editor, ...] = (
     graph.switch_gradients_on,
@@ -113,7 +112,7 @@ def candidates(fault: Fault) -> Iterator[tuple[Edit, Project]]:
 
 def _applied(editor: Editor, fault: Fault, node: ast.AST) -> Iterator[tuple[Edit, Project]]:
     """Code of a shape that an editor did not foresee gets no edit from it, and must not cost the user the report."""
-    with contextlib.suppress(*UNFORESEEN):
+    with contextlib.suppress(*errors.UNFORESEEN):
         for edit in editor(fault, node):
             with contextlib.suppress(SyntaxError, ValueError):
                 yield edit, fault.project.with_splices(edit.splices)

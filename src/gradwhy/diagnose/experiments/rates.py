@@ -138,7 +138,7 @@ def _peak(optimizer: Optimizer | None) -> float:
 
 def _number(rate: float) -> str:
     digits, power = f"{rate:.1e}".split("e")
-    return f"{rate:.2g}" if 0.01 <= rate < 100 else f"{float(digits):g}e{int(power)}"
+    return f"{rate:.2g}" if 0.01 <= rate < 99.5 else f"{float(digits):g}e{int(power)}"
 
 
 def _times(factor: float) -> str:
