@@ -21,8 +21,8 @@ Tensor = Any
 
 
 @functools.lru_cache(maxsize=4096)
-def subset_stride(count: int) -> int:
-    stride = -(-count // SUBSET_SIZE)
+def subset_stride(count: int, size: int = SUBSET_SIZE) -> int:
+    stride = -(-count // size)
     while math.gcd(stride, count) != 1:  # or it would meet the same few columns
         stride += 1
     return stride

@@ -58,11 +58,14 @@ class ModelScan(ABC):
         """The id of what a variable of the user's would hold."""
         return id(tensor)
 
+    def _outermost(self, modules: list[Any]) -> list[Any]:
+        inner = {id(child) for module in modules for child in self._children(module).values()}
+        return [module for module in modules if id(module) not in inner]
+
     def adopt(self, kind: type, found: list[Any]) -> Iterator[tuple[Any, LineOf]]:
         """The modules among these that were built before watching began, each before those that it holds."""
         modules = [item for item in found if isinstance(item, kind) and self._registry.modules.get(item) is None]
-        inner = {id(child) for module in modules for child in self._children(module).values()}
-        roots = [module for module in modules if id(module) not in inner]
+        roots = self._outermost(modules)
         variables = names.find(set(map(id, roots)))
         for root in sorted(roots, key=lambda root: id(root) not in variables):
             yield from self._adopt(kind, root, lookup.variable(variables.get(id(root))))
@@ -77,10 +80,8 @@ class ModelScan(ABC):
 
     def refresh(self) -> None:
         registry = self._registry
-        registry.changed = False
         modules = [module for module, _ in registry.modules.items()]
-        inner = {id(child) for module in modules for child in self._children(module).values()}
-        roots = [module for module in modules if id(module) not in inner]
+        roots = self._outermost(modules)
         root_ids = {id(root) for root in roots}
         hidden = {id(item) for module in modules for _, item in self._contents(module) if id(item) in root_ids}
         roots.sort(key=lambda root: id(root) in hidden)  # a module in a list is met through its holder first

@@ -56,11 +56,10 @@ class Stepping(LoopPart):
         evidence, tracker, record = self._evidence, self._tracker, state.record
         if record.time == evidence.time:
             self._loop.compare_weights()
-            tracker.sampling = tracker.sampling and (
-                self._loop.tracing or self._loop.schedule.samples(evidence.time, evidence.steps)
-            )
             if self._loop.schedule.samples(evidence.time, evidence.steps):
                 tracker.start_sampling()
+            elif not self._loop.tracing:
+                tracker.sampling = False
             self._loop.count_time()
         is_new = record.steps < FIRST_SAMPLES + (not self._loop.glances.sufficed)
         if is_new or state.quiet_steps < 0:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradwhy.evidence.losses import Kind
+from gradwhy.observe.measure import subset_stride
 
 Array = NDArray[Any]
 MAX_ROWS, MAX_COLUMNS = 1024, 256
@@ -33,11 +34,8 @@ class Targets:
 
 
 def strides(rows: int, columns: int) -> tuple[int, int]:
-    """For a sample of a large batch. The second is coprime to the row's length, or it would meet one channel."""
-    across = -(-columns // MAX_COLUMNS)
-    while math.gcd(across, columns) != 1:
-        across += 1
-    return -(-rows // MAX_ROWS), across
+    """For a sample of a large batch."""
+    return -(-rows // MAX_ROWS), subset_stride(columns, MAX_COLUMNS)
 
 
 def of_values(kind: Kind, rows: Array, samples: int, count: int, width: float = 1.0) -> Targets:

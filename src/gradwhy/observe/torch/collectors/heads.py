@@ -5,9 +5,10 @@ from gradwhy.observe.loop import Loop
 from gradwhy.observe.registry import Weight
 from gradwhy.observe.torch import measure
 from gradwhy.observe.torch.collectors import origins
-from gradwhy.observe.torch.collectors.origins import Origins, Pair
+from gradwhy.observe.torch.collectors.origins import Origins
 from gradwhy.observe.trace import affine
 from gradwhy.observe.trace.dataflow import Op
+from gradwhy.observe.tracker import Pair
 
 MAX_LOSSES = 32
 MAX_LAYERS = 3  # more are a random network, such as a perceptual loss

@@ -12,8 +12,7 @@ from torch import Tensor
 from gradwhy.observe.registry import Weight
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import measure, private
-
-Pair = tuple[Tensor, Weight]
+from gradwhy.observe.tracker import Pair
 
 ROUNDING = 1.004  # of a bound, in bfloat16
 MAX_HEAD = 1 << 22  # elements

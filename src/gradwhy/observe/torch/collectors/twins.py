@@ -15,10 +15,11 @@ from gradwhy.observe.source import names, sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import measure
 from gradwhy.observe.torch.collectors import origins
-from gradwhy.observe.torch.collectors.origins import Origins, Pair
+from gradwhy.observe.torch.collectors.origins import Origins
 from gradwhy.observe.torch.models import parameters_below
 from gradwhy.observe.trace import vocabulary
 from gradwhy.observe.trace.dataflow import Op
+from gradwhy.observe.tracker import Pair
 
 MAX_MODELS = 64
 MAX_SHAPES = 1024
