@@ -77,36 +77,38 @@ def in_fork(action):
     return start_fork(action)()
 
 
-def run_file(script, *, watched=True, sabotage=None, **options):
-    def child():
-        sys.dont_write_bytecode = True  # a test may edit a file within the second
-        gc.freeze()  # or each full collection walks the framework's objects, and copies their pages
-        os.chdir(script.parent)
-        sys.path.insert(0, str(script.parent))
-        sys.argv = [str(script)]
-        atexit._clear()
-        recorder = Recorder(Options(**options), on_limit=sys.exit)
-        observer = FRAMEWORK.observe(recorder) if watched else None
-        if sabotage:
-            sabotage(observer)
-        error = None
-        with contextlib.redirect_stdout(io.StringIO()) as stdout, contextlib.redirect_stderr(io.StringIO()):
-            try:
-                variables = runpy.run_path(str(script), run_name="__main__")  # noqa: F841, keeps the models alive
-            except SystemExit:
-                pass
-            except Exception as raised:
-                error = f"{type(raised).__name__}: {raised}"
-            atexit._run_exitfuncs()
-        if not watched:
-            return Outcome(stdout.getvalue(), error, None, None)
-        if recorder.evidence.ending == "running":
-            observer.stop()
-            recorder.evidence.ended_by = (error or "").partition(":")[0]
-            recorder.finish("raised" if error else "finished")
-        return Outcome(stdout.getvalue(), error, recorder.evidence, diagnose([recorder.evidence], Config()))
+def run_here(script, *, watched=True, sabotage=None, **options):
+    """Only for a fork: it leaves this process changed."""
+    sys.dont_write_bytecode = True  # a test may edit a file within the second
+    gc.freeze()  # or each full collection walks the framework's objects, and copies their pages
+    os.chdir(script.parent)
+    sys.path.insert(0, str(script.parent))
+    sys.argv = [str(script)]
+    atexit._clear()
+    recorder = Recorder(Options(**options), on_limit=sys.exit)
+    observer = FRAMEWORK.observe(recorder) if watched else None
+    if sabotage:
+        sabotage(observer)
+    error = None
+    with contextlib.redirect_stdout(io.StringIO()) as stdout, contextlib.redirect_stderr(io.StringIO()):
+        try:
+            variables = runpy.run_path(str(script), run_name="__main__")  # noqa: F841, keeps the models alive
+        except SystemExit:
+            pass
+        except Exception as raised:
+            error = f"{type(raised).__name__}: {raised}"
+        atexit._run_exitfuncs()
+    if not watched:
+        return Outcome(stdout.getvalue(), error, None, None)
+    if recorder.evidence.ending == "running":
+        observer.stop()
+        recorder.evidence.ended_by = (error or "").partition(":")[0]
+        recorder.finish("raised" if error else "finished")
+    return Outcome(stdout.getvalue(), error, recorder.evidence, diagnose([recorder.evidence], Config()))
 
-    return in_fork(child)
+
+def run_file(script, **options):
+    return in_fork(lambda: run_here(script, **options))
 
 
 @contextlib.contextmanager

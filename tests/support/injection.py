@@ -1,6 +1,7 @@
 """Find the functions of the observer that a script reaches, and make any one of them fail."""
 
 import collections
+import ctypes
 import gc
 import os
 import sys
@@ -12,6 +13,7 @@ import gradwhy
 OBSERVER_FOLDER = os.path.join(os.path.dirname(gradwhy.__file__), "observe", "")
 GUARD = "Guard.run"
 MESSAGE = "injected"
+_fork_unnoticed = ctypes.PyDLL(None).fork  # after `os.fork` the observer would take the branch for a new worker
 
 # Compiled apart from this file, or the exception would count as one from the user's code, and be let through.
 _SOURCE = f"""
@@ -68,22 +70,39 @@ class Census:
             self.hooks.add(_point(frame))
 
 
-def fail_at(point, good_calls, for_good):
-    """A bug strikes again when the failure is being handled, which `for_good` imitates."""
-    remaining = iter(range(good_calls))
+class Branches:
+    """One run that forks at each point. The branch fails there, so what came before is not run again for each."""
 
-    def is_due(frame):
+    def __init__(self, good_calls, only_once):
+        """A bug strikes again while the failure is being handled, except at the points in `only_once`."""
+        self._good_calls, self._only_once = dict(good_calls), only_once
+        self._inherited = _our_functions()  # which the harness hides from the collector
+        self.point = None  # at which this process has failed
+
+    def begin(self, _):
+        sys.setprofile(_apart["failing_if"](self._is_due))  # Python takes it off when it raises
+
+    def _is_due(self, frame):
+        point = _point(frame)
+        if point not in self._good_calls or not _is_guarded(frame):
+            return False
+        self._good_calls[point] -= 1
+        if self._good_calls[point] >= 0:
+            return False
+        del self._good_calls[point]
         code = frame.f_code
-        if code.co_firstlineno != point.line or _point(frame) != point or not _is_guarded(frame):
+        functions = [item for item in gc.get_referrers(code) if isinstance(item, FunctionType)]
+        functions += [function for function in self._inherited if function.__code__ is code]
+        if branch := _fork_unnoticed():
+            os.waitpid(branch, 0)
             return False
-        if next(remaining, None) is not None:
-            return False
-        gc.unfreeze()  # the harness hid all that the fork inherited
-        referrers = gc.get_referrers(code) if for_good else ()
-        gc.freeze()
-        for function in referrers:
-            if isinstance(function, FunctionType):
-                function.__code__ = _apart["fail"].__code__.replace(co_freevars=code.co_freevars)
+        self.point = point
+        for function in functions if point not in self._only_once else ():
+            function.__code__ = _apart["fail"].__code__.replace(co_freevars=code.co_freevars)
         return True
 
-    sys.setprofile(_apart["failing_if"](is_due))  # Python takes it off when it raises
+
+def _our_functions():
+    gc.unfreeze()
+    functions = (item for item in gc.get_objects() if type(item) is FunctionType)
+    return [function for function in functions if function.__code__.co_filename.startswith(OBSERVER_FOLDER)]

@@ -1,13 +1,14 @@
 """An exception in any function of ours leaves the bits alone, and is admitted."""
 
 import atexit
+import os
 import pickle
 import sys
 
 import injection
 import pytest
 from answers import check_healthy
-from harness import run_source
+from harness import folder_with, in_fork, run_here, run_source
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +45,7 @@ state = [*net.state_dict().values(), *teacher.parameters(), *(s["momentum_buffer
 print([tensor.tolist() for tensor in state], torch.rand(1).item(), torch.is_grad_enabled())
 """
 RICH_OPTIONS = {"history": True, "keep": ("*",)}
+HARMLESS = "harmless"
 
 
 @pytest.fixture(scope="module")
@@ -61,32 +63,29 @@ def census(tmp_path_factory):
     return found
 
 
-def check_harmless(census, trials):
-    expected, harm = run_source(RICH, watched=False).stdout, {}
-    for point, later in trials:
-        good_calls = census.calls[point] // 2 if later else 0
-        for_good = point not in census.also_outside
-
-        def sabotage(_, point=point, good_calls=good_calls, for_good=for_good):
-            injection.fail_at(point, good_calls, for_good)
-
-        trial = f"{point}, call {good_calls + 1}"
-        try:
-            outcome = run_source(RICH, sabotage=sabotage, **RICH_OPTIONS)
-        except EOFError:  # the fork sent nothing back
-            harm[trial] = "stopping raised"
-            continue
-        if (outcome.error, outcome.stdout) != (None, expected):
-            harm[trial] = f"training changed: {outcome.error}"
-        elif outcome.report.complete or injection.MESSAGE not in str(outcome.report.notes):
-            harm[trial] = "not admitted"
-        elif outcome.alarms:
-            harm[trial] = f"false alarm: {outcome.alarms[0].code}"
-    assert not harm, "\n".join(f"{trial}: {what}" for trial, what in harm.items())
+def judge(outcome, expected):
+    if (outcome.error, outcome.stdout) != (None, expected):
+        return f"training changed: {outcome.error}"
+    if outcome.report.complete or injection.MESSAGE not in str(outcome.report.notes):
+        return "not admitted"
+    return f"false alarm: {outcome.alarms[0].code}" if outcome.alarms else HARMLESS
 
 
 @pytest.mark.parametrize("later", [False, True], ids=["first-call", "later-call"])
-@pytest.mark.parametrize("kind", ["hooks", "behind-the-hooks"])
-def test_a_failure_in_each_of_our_functions(census, kind, later):
-    points = census.hooks if kind == "hooks" else census.calls.keys() - census.hooks
-    check_harmless(census, [(point, later) for point in sorted(points) if census.calls[point] > later])
+def test_a_failure_in_each_of_our_functions(census, later, tmp_path):
+    good_calls = {point: calls // 2 if later else 0 for point, calls in census.calls.items() if calls > later}
+    files = {point: tmp_path / str(number) for number, point in enumerate(good_calls)}
+    expected = run_source(RICH, watched=False).stdout
+
+    def run_with_branches(script):
+        branches = injection.Branches(good_calls, only_once=census.also_outside)
+        outcome = run_here(script, sabotage=branches.begin, **RICH_OPTIONS)
+        if branches.point is not None:
+            files[branches.point].write_text(judge(outcome, expected))
+            os._exit(0)
+        return outcome
+
+    with folder_with(RICH) as folder:
+        check_healthy(in_fork(lambda: run_with_branches(folder / "train.py")))
+    results = {point: file.read_text() if file.exists() else "stopping raised" for point, file in files.items()}
+    assert {str(point): result for point, result in results.items() if result != HARMLESS} == {}
