@@ -43,7 +43,7 @@ PYTEST = ["-m", "pytest", "-q", "-n", "2", "--dist", "worksteal"]
 STORE_EVIDENCE = "tests/support/store_evidence.py"
 RUFF = [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."]]
 OVERHEAD = "benchmarks/overhead.py"
-MORE_BENCHMARKS = ("scale", "delay", "history", "explain", "merge")
+MORE_BENCHMARKS = [[f"benchmarks/{name}.py"] for name in ("scale", "delay", "history", "explain", "merge")]
 TASKS = {
     "set-up-libraries": (".venv-libraries", []),
     "set-up-gluon": (".venv-gluon", []),
@@ -60,7 +60,10 @@ TASKS = {
         ".venv-benchmark",
         [[OVERHEAD, "transformer", "mlp", "scaled", "gan", "buffer", "unrolled", "500", "5000"]],
     ),
-    "benchmark-more": (".venv", [[OVERHEAD, "ddp"], *([f"benchmarks/{name}.py"] for name in MORE_BENCHMARKS)]),
+    "benchmark-more": (
+        ".venv",
+        [[OVERHEAD, "ddp", "5000-longer"], *MORE_BENCHMARKS],
+    ),
     "benchmark-check": (".venv", [["benchmarks/check.py"]]),
     "benchmark-libraries": (".venv-libraries", [[OVERHEAD, "lora"]]),
     "benchmark-gluon": (".venv-gluon", [[OVERHEAD, "gluon-eager", "gluon-hybridized"]]),

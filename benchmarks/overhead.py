@@ -17,6 +17,7 @@ WORKLOADS = {  # each command ends in its number of steps
     "unrolled": [FOLDER / "workloads.py", "unrolled", "6"],
     "500": [FOLDER / "workloads.py", "500", "5"],  # tensors
     "5000": [FOLDER / "workloads.py", "5000", "5"],
+    "5000-longer": [FOLDER / "workloads.py", "5000", "100"],
     "ddp": [*TORCHRUN, FOLDER / "workloads.py", "transformer", "500"],
     "lora": [FOLDER / "lora.py", "100"],
     "gluon-eager": [FOLDER / "gluon.py", "eager", "2000"],

@@ -50,7 +50,11 @@ class Many(nn.ModuleList):
 
 
 def many(tensors):
-    return Many(nn.Linear(16, 16) for _ in range(tensors // 2)), lambda: (torch.randn(16, 16), torch.arange(16))
+    def batch():
+        x = torch.randn(16, 16)
+        return x, x.argmax(1)
+
+    return Many(nn.Linear(16, 16) for _ in range(tensors // 2)), batch
 
 
 def build(name):
