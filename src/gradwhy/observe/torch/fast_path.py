@@ -81,7 +81,7 @@ class FastPath(Collector):
         self._versions: Sequence[int] = ()
         self._loss: Any = None
         self._on_host = True
-        self._glance_begins = self._quiet_until = inf  # the second is the earlier of that and the end
+        self._glance_begins = inf
         self._began = self._until = self._rest = self._resume = 0
 
     # Learning the cycle, behind the guard
@@ -168,7 +168,6 @@ class FastPath(Collector):
             if turn.kind is Update and not turn.move.closes:
                 passes = min(passes, turn.move.state.quiet_steps)
         self._until, self._glance_begins = self._evidence.time + passes, self._observer.glances.begin
-        self._quiet_until = min(self._until, self._glance_begins - 1)
 
     def _back_off(self) -> None:
         self._rest = min(2 * self._rest + 1, LONGEST_REST)
@@ -184,7 +183,8 @@ class FastPath(Collector):
                 return False
             if type(loss) is not Tensor or has_function_mode() or has_dispatch_mode():
                 return False
-            if self._evidence.time >= self._quiet_until and not self._observer.guard.run(self._goes_on):
+            time = self._evidence.time
+            if (time >= self._until or time + 1 >= self._glance_begins) and not self._observer.guard.run(self._goes_on):
                 return False
             for tensor in turn.empty:
                 if tensor().grad is not None:
@@ -316,7 +316,7 @@ class FastPath(Collector):
 
     def end(self) -> None:
         observer, phase, opened, turn = self._observer, self.phase, self.opened, self._turn
-        before, loss = zip(turn.weights, zip(self._before, self._versions, strict=False), strict=False), self._loss
+        before, loss = zip(turn.weights, self._before, self._versions, strict=True) if self._before else (), self._loss
         observer.guard.first, self.phase, self.opened = None, OFF, None
         self._turn, self._before, self._loss = _NO_TURN, (), None
         self._book()
@@ -331,7 +331,8 @@ class FastPath(Collector):
         if phase == IN_BACKWARD:
             move, tracker, self.caller = turn.move, observer.tracker, turn.move.caller
             self._curves.stands_for(loss)
-            tracker.known_before = {weight: (None, 0) for weight, _ in move.before} | dict(before)
+            tracker.known_before = {weight: (None, 0) for weight, _ in move.before}
+            tracker.known_before |= {weight: (gradient, version) for weight, gradient, version in before}
             self.handed_over = observer.before_backward([], None, False, move.where)
             tracker.known_before = {}
             self._non_finite.note_finite_losses(1)

@@ -131,7 +131,7 @@ def _grad_mode(observer: Observer) -> None:
 
     @functools.wraps(original)
     def switch(self: torch.set_grad_enabled, mode: bool) -> None:
-        """`no_grad` comes through here too, and an optimizer twice in each step."""
+        """`no_grad` comes through here too, and an optimizer twice in each step, which `guard.wrap` would slow."""
         if not (is_dynamo_compiling() or fast_path.phase == IN_STEP or beside_the_point()):
             guard.run(switching, mode)
         try:

@@ -53,6 +53,7 @@ def install(observer: Observer) -> None:
 
 
 def _steps(observer: Observer) -> None:
+    """As `guard.hook`, but the fast path comes before the guard."""
     guard, fast_path = observer.guard, observer.fast_path
 
     def before_step(optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
