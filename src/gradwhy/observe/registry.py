@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradwhy.evidence import Attempt, Blocker, Evidence, Parameter, Registration, Site
@@ -52,7 +52,7 @@ class Weight:
     functional: bool = False  # trained without `requires_grad`: by `torch.func`, or on a gradient that it is handed
     home: Home | None = None
     # It is a library's buffer for these, and is not reported itself.
-    stands_for: "list[Weight]" = field(default_factory=list)
+    stands_for: "tuple[Weight, ...]" = ()
     taken: bool = False  # its gradient is gone from `.grad` when backward ends
     in_forward: bool = False
     rewrapped: bool = False  # made from a value that had a graph
@@ -61,7 +61,7 @@ class Weight:
     gradient_read: bool = False
     hooked_where: CallStack | None = None
     updates: int = 0
-    latest_blockers: list[Blocker] = field(default_factory=list)
+    latest_blockers: tuple[Blocker, ...] = ()
 
     reached_time: int = 0
     reached_step: int = -1
@@ -141,7 +141,7 @@ class Weight:
         blocker.time = time
         blockers.append(blocker)
         del blockers[:-MAX_BLOCKERS]
-        self.latest_blockers = [*(old for old in self.latest_blockers if old.time == time), blocker]
+        self.latest_blockers = (*(old for old in self.latest_blockers if old.time == time), blocker)
 
 
 class Registry:
@@ -297,7 +297,7 @@ class Registry:
         self.changed = True
 
     def _died(self, weight: Weight) -> None:
-        weight.stands_for = []
+        weight.stands_for = ()
         if weight.listed:
             self._dead.append(weight)
 

@@ -22,6 +22,7 @@ class BackwardTrace(GradientFlow):
         super().__init__(lineage, [lineage.op_of_node(node) for node in graph])
         self.names: list[str] = [node.name().rpartition("::")[2] for node in graph]
         self._cancelled: set[Edge] = set()
+        self._reshapes: dict[Edge, int] = {}  # nodes that need no hook, by the only edge that leads to each
         self._handles = []
         for number, node in enumerate(graph):
             if (weight := lineage.weight_at(node)) is not None:
@@ -30,7 +31,14 @@ class BackwardTrace(GradientFlow):
             for slot, child in enumerate(nodes.model_children(node)):
                 if child is not None:
                     self._incoming[index[child]].append((number, slot))
-            self._handles.append(node.register_hook(guard.hook(partial(self._ran, number))))
+        hook, first = guard.hook(self._ran), {nodes.node_of(root) for root in roots}
+        for number, node in enumerate(graph):
+            if number in self._leaves:
+                continue
+            if self.names[number] in ops.RESHAPING_NODES and node not in first and len(self._incoming[number]) == 1:
+                self._reshapes[self._incoming[number][0]] = number
+            else:
+                self._handles.append(node.register_hook(partial(hook, number)))
 
     def _ran(self, node: int, sent: tuple[Any, ...], arrived: tuple[Any, ...]) -> None:
         edges = self._incoming[node]
@@ -40,6 +48,15 @@ class BackwardTrace(GradientFlow):
                 left = self._sends[node, slot] = _largest((gradient,))
                 if left < SUM_BOUNDS[0] * size and _cancels(arrived[0], gradient, left + ROUNDING * size):
                     self._cancelled.add((node, slot))
+            self._pass_through_reshapes((node, slot), gradient)
+
+    def _pass_through_reshapes(self, edge: Edge, gradient: Tensor | None) -> None:
+        size = self._sends.get(edge, 0.0)
+        while (node := self._reshapes.get(edge)) is not None:
+            self._arrives[node], edge = size, (node, 0)
+            if gradient is not None:
+                self._sends[edge] = size
+                measure.work.add(measure.count(gradient))  # the first trace lasts by the size of the whole graph
 
     def remove_hooks(self) -> None:
         for handle in self._handles:

@@ -102,22 +102,27 @@ def _wrapped(tensor: Tensor) -> Tensor | None:
     return parts[0] if len(parts) == 1 and (parts[0].shape, parts[0].dtype) == (tensor.shape, tensor.dtype) else None
 
 
-def _in_numpy(tensor: Tensor) -> NDArray[Any] | None:
+def _in_numpy(tensor: Tensor, in_any_order: bool = False) -> NDArray[Any] | None:
     """A small tensor's own memory: numpy measures it in half the time. `.numpy()` would forbid resizing it."""
     tensor = homes.values_of(tensor) if homes.in_use else tensor
     dtype = _NUMPY.get(tensor.dtype) if type(tensor) in ORDINARY else None
     if dtype is None or not on_host(tensor) or tensor.layout is not torch.strided or tensor.is_nested:
         return None
-    size = tensor.numel()
+    size, is_dense = tensor.numel(), tensor.is_contiguous() or (in_any_order and _is_transposed(tensor))
     # A sharded model frees the memory under a tensor, and then its address is no more than its offset.
-    if not (0 < size < SMALL and tensor.is_contiguous() and (start := tensor.data_ptr()) > tensor.storage_offset() * 8):
+    if not (0 < size < SMALL and is_dense and (start := tensor.data_ptr()) > tensor.storage_offset() * 8):
         return None
     work.add(size)
     return np.frombuffer(_Memory.from_address(start), dtype, size)
 
 
+def _is_transposed(tensor: Tensor) -> bool:
+    """As the gradient of a linear layer's weight is at first."""
+    return tensor.dim() == 2 and tensor.stride() == (1, tensor.size(0))
+
+
 def largest(tensor: Tensor) -> float | None:
-    if (array := _in_numpy(tensor)) is not None:
+    if (array := _in_numpy(tensor, in_any_order=True)) is not None:
         return largest_in(array)
     values = plain(tensor)
     if values is None:

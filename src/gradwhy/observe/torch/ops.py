@@ -39,6 +39,8 @@ VIEWS = names(
 
 # Backward nodes that only add up gradients. If zero leaves one of them, its parts cancelled.
 SUMMING_NODES = ("AddBackward", "SubBackward", "ExpandBackward", "RepeatBackward", "AccumulateGrad")
+# Those that hand on the same numbers in another shape.
+RESHAPING_NODES = names("TBackward0 TransposeBackward0 PermuteBackward0 ViewBackward0 UnsafeViewBackward0")
 # Backward nodes whose op, or its derivative, is not finite everywhere, with a test on what the node saved.
 HAZARDS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "LogBackward0": lambda saved: saved["self"] <= 0,

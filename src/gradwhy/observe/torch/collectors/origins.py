@@ -26,7 +26,7 @@ class Load:
     used: bool = False  # one of its layers has run since
 
 
-@dataclass
+@dataclass(slots=True)
 class Origin:
     kind: Literal["drawn", "loaded", "copied"]
     load: Load | None = None

@@ -83,13 +83,13 @@ class Masters(LoopPart):
         masters = dict.fromkeys(self._masters.values())
         left = list(linked)
         found = {each: _take_originals(self._registry.weights.at(each.key), left, exactly=True) for each in masters}
-        if not left and any([weight for _, weight, _ in found[master]] != master.stands_for for master in masters):
+        if not left and any(tuple(w for _, w, _ in found[master]) != master.stands_for for master in masters):
             for master, originals in found.items():
                 self._link(master, originals)
             self._optimizers.refresh_all(regroup=True)
 
     def _link(self, master: Weight, originals: list[tuple[Tensor, Weight, int]]) -> None:
-        master.stands_for = [weight for _, weight, _ in originals]
+        master.stands_for = tuple(weight for _, weight, _ in originals)
         for tensor, weight, start in originals:
             self._masters[weight] = master
             weight.taken |= weight.record.shares_with == master.record.id
