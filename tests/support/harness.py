@@ -16,6 +16,7 @@ import sys
 import tempfile
 import textwrap
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from answers import Outcome, answer
@@ -77,9 +78,20 @@ def in_fork(action):
     return start_fork(action)()
 
 
+def _keep_no_bytecode_in(folder):
+    """A test may edit a file within the second. A library that only forks import is still compiled just once."""
+    store = SourceFileLoader.set_data
+
+    def set_data(loader, path, *args, **kwargs):
+        if not Path(path).resolve().is_relative_to(folder.resolve()):
+            store(loader, path, *args, **kwargs)
+
+    SourceFileLoader.set_data = set_data
+
+
 def run_here(script, *, watched=True, sabotage=None, **options):
     """Only for a fork: it leaves this process changed."""
-    sys.dont_write_bytecode = True  # a test may edit a file within the second
+    _keep_no_bytecode_in(script.parent)
     gc.freeze()  # or each full collection walks the framework's objects, and copies their pages
     os.chdir(script.parent)
     sys.path.insert(0, str(script.parent))
