@@ -28,10 +28,12 @@ FORKS = sys.platform == "linux"  # elsewhere a server keeps one trial itself
 
 def serve(own: Folder, command: list[str], caller: psutil.Process) -> None:
     if FORKS and os.path.isfile(command[0]) and command[0].endswith(".py"):
+        gc.disable()  # looking for garbage among what is being imported takes a fifth of the time
         imports.run_leading(Path(command[0]).resolve())
     in_fork = FORKS and imports.can_fork()
     if FORKS:
         gc.freeze()  # or each full collection in a trial walks the libraries' objects, and copies their pages
+        gc.enable()
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while line := sys.stdin.readline():
         if not FORKS or not os.fork():
