@@ -2,9 +2,9 @@
 
 import pytest
 from answers import check_faulty, check_healthy
-from harness import run_source
+from harness import folder_with, run_file, run_source
 
-from gradwhy.observe.torch import graph
+from gradwhy.observe.torch import graph, ops
 
 DEEP = """
 import threading
@@ -242,3 +242,22 @@ def test_torch_func_still_compiles_whole():
     """
     outcome = run_source(source)
     assert (outcome.error, outcome.stdout) == (None, run_source(source, watched=False).stdout)
+
+
+@pytest.mark.parametrize("middle", ["h", "h.sign()", "h * 1e-9", "(h - 9).relu()", "(h - 9).sqrt()", "h.detach()"])
+def test_nodes_that_only_reshape_show_the_same_without_a_hook(middle):
+    source = f"""
+        first, last = nn.Linear(4, 6), nn.Linear(6, 1)
+        optimizer = torch.optim.SGD([*first.parameters(), *last.parameters()], lr=0.05)
+        for _ in range(150):
+            h = first(torch.randn(2, 3, 4)).transpose(0, 1).permute(2, 0, 1)
+            h = ({middle}).permute(1, 2, 0).reshape(6, 6)
+            optimizer.zero_grad()
+            (last(h + h.t()) - 1).square().mean().backward()
+            optimizer.step()
+    """
+    with folder_with(source) as folder:
+        hooked = run_file(folder / "train.py", sabotage=lambda _: setattr(ops, "RESHAPING_NODES", ())).evidence
+        passed_on = run_file(folder / "train.py").evidence
+    assert (passed_on.traces, passed_on.origin) == (hooked.traces, hooked.origin)
+    assert repr(passed_on.parameters) == repr(hooked.parameters)
