@@ -108,7 +108,7 @@ def test_no_experiment_follows_a_failed_rule(as_shipped, monkeypatch):
     assert (report.experiments, report.notes[-1]) == ([], "no experiment was run")
 
 
-def test_a_finding_stands_if_the_search_for_an_edit_fails(monkeypatch):
+def test_a_finding_stands_if_the_search_for_an_edit_fails(as_shipped, monkeypatch):
     outcome = stored(FAULTY)
     monkeypatch.setattr(mending, "candidates", broken)
     mending.mark_editable(outcome.report, outcome.processes, [])
