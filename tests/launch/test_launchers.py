@@ -71,6 +71,8 @@ def test_a_case_under_torchrun(tmp_path, name):
     case = CASES / "ranks" / name
     expected = answer(case)
     shutil.copytree(case, tmp_path, dirs_exist_ok=True)
+    with open(tmp_path / "train.py", "a") as script:  # gloo's threads may still need Python when the script ends
+        script.write("import time\ntime.sleep(0.5)\n")
     result, alarms = run(tmp_path)
     if expected.get("healthy"):
         assert result.stdout == python(tmp_path, *TWO_RANKS).stdout
@@ -80,7 +82,7 @@ def test_a_case_under_torchrun(tmp_path, name):
         assert any(snippet in source_at(tmp_path, finding) for snippet in expected["at"])
         apply_fixes(case, tmp_path)
         result, alarms = run(tmp_path)
-    assert (result.returncode, alarms, report(tmp_path)["verdict"]) == (0, [], "learning")
+    assert (result.returncode, alarms, report(tmp_path)["verdict"]) == (0, [], "learning"), result.stderr
     assert not [parameter for parameter in report(tmp_path)["parameters"] if parameter["status"] == "stuck"]
 
 
