@@ -53,8 +53,8 @@ def _adopt(loop: Loop, flat: Tensor) -> list[Tensor]:
         weight.in_forward = False
         values, gradient = (partial(part, weakref.ref(flat), index) for part in (_values, _gradient))
         homes.settle(tensor, weight, Home(values, gradient, tuple(shapes[index]), sharded=True, accumulates=True))
-        master.stands_for += (weight,)
         registry.flattened[module] = {**(registry.flattened.get(module) or {}), name: weakref.ref(tensor)}
+    master.stands_for += tuple(map(registry.add, tensors))
     registry.unlist(master)
     loop.optimizers.refresh_all(regroup=True)
     return tensors
