@@ -5,7 +5,7 @@ from typing import Any
 from gradwhy.evidence.trials import Change
 from gradwhy.observe.framework import Framework
 from gradwhy.observe.torch import existing
-from gradwhy.observe.torch.hooks import functional, gradients, steps, weights
+from gradwhy.observe.torch.hooks import functional, gradients, scalers, steps, weights
 from gradwhy.observe.torch.observer import Observer
 
 
@@ -21,5 +21,5 @@ def _begin_trial(observer: Observer, change: Change) -> None:
     trials.begin(observer, change)
 
 
-_HOOKS = [*gradients.HOOKS, functional.install, steps.install, *weights.HOOKS, Observer.install]
+_HOOKS = [*gradients.HOOKS, functional.install, steps.install, *scalers.HOOKS, *weights.HOOKS, Observer.install]
 FRAMEWORK = Framework(Observer, _HOOKS, existing.adopt, _new_explainer, _begin_trial)

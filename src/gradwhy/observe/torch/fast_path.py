@@ -9,7 +9,6 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from math import inf, isfinite
-from operator import attrgetter, call, is_not, ne, or_
 from types import CodeType, FrameType
 from typing import Any
 
@@ -34,29 +33,35 @@ SHORTEST = 3  # backward passes, for the fast path to be worth beginning
 LONGEST_REST = 256
 
 Reference = Callable[[], Any]
-_gradient = attrgetter("grad")
 
 
 class _Turn:
     """A move, with weak references to the tensors that show whether it comes again."""
 
+    # The step's own work has pushed all this out of the processor's cache, so each further object is felt.
+    __slots__ = (
+        *("are_reached", "code", "empty", "filled", "following", "is_first", "kind", "move", "offset", "optimizer"),
+        *("rates", "sentinel", "to_fill", "to_miss", "weights"),
+    )
+
     def __init__(self, move: Move | None, tensors: dict[Weight, Reference], sentinel: Weight | None) -> None:
         self.move: Any = move
         self.kind = type(move)
+        self.is_first = isinstance(move, Update) and move.is_first
         self.following = self
         self.code, self.offset = move.caller if isinstance(move, Pass) else (None, 0)
         self.optimizer: Any = getattr(move, "optimizer", None)
         gradients = move.before if isinstance(move, Pass) else move.gradients if isinstance(move, Update) else ()
         reached = set(move.reached) if isinstance(move, Pass) else set()
-        self.empty = [tensors[weight] for weight, has_one in gradients if not has_one]
+        self.empty = tuple(tensors[weight] for weight, has_one in gradients if not has_one)
         self.weights = [weight for weight, has_one in gradients if has_one]
-        self.filled = [tensors[weight] for weight in self.weights]
+        self.filled = tuple(tensors[weight] for weight in self.weights)
         self.are_reached = [weight in reached for weight, has_one in gradients if has_one]
-        self.to_fill = [tensors[weight] for weight, has_one in gradients if not has_one and weight in reached]
-        self.to_miss = [tensors[weight] for weight, has_one in gradients if not has_one and weight not in reached]
+        self.to_fill = tuple(tensors[weight] for weight, has_one in gradients if not has_one and weight in reached)
+        self.to_miss = tuple(tensors[weight] for weight, has_one in gradients if not (has_one or weight in reached))
         self.sentinel = tensors[sentinel] if sentinel is not None and sentinel in reached else None
         groups = move.state.record.groups if isinstance(move, Update) else []
-        self.rates = [(index, group, *rate_range(group)) for index, group in enumerate(groups)]
+        self.rates = tuple((index, group, *rate_range(group)) for index, group in enumerate(groups))
 
 
 _NO_TURN = _Turn(None, {}, None)
@@ -71,14 +76,14 @@ class FastPath(Collector):
         self.phase = OFF
         self.opened: tuple[Any, FrameType] | None = None  # an optimizer that is running its closure, and its frame
         self.handed_over: Backward | None = None  # one that was running when the fast path ended
+        self.in_scaler = False  # a gradient scaler has been asked for the next step, and has not begun it yet
         self.taken: list[Any] = []  # for each move so far, its loss or its rate; a loss on a device is a tensor
         self._moves = Moves()
         self._turns: list[_Turn] = []
         self._turn = _NO_TURN  # the next
         self.caller: tuple[CodeType | None, int] = (None, 0)  # of a backward that is not on the fast path
         self._gradients: Gradients = ()
-        self._before: Sequence[Tensor] = ()  # the gradients that a backward began with
-        self._versions: Sequence[int] = ()
+        self._before: Sequence[tuple[Tensor, int]] = ()  # the gradients that a backward began with, and their versions
         self._loss: Any = None
         self._on_host = True
         self._glance_begins = inf
@@ -155,8 +160,8 @@ class FastPath(Collector):
             return
         self._on_host = all(map(measure.on_host, tensors.values()))
         references = {weight: known.reference(tensor) for weight, tensor in tensors.items()}
-        sentinels = self._non_finite.sentinels if self._on_host else {}
-        self._turns = [_Turn(move, references, sentinels.get(getattr(move, "path", None))) for move in cycle]
+        to_read = self._non_finite.sentinel_to_read if self._on_host else lambda _: None
+        self._turns = [_Turn(move, references, to_read(getattr(move, "path", None))) for move in cycle]
         for turn, following in itertools.pairwise([*self._turns, self._turns[0]]):
             turn.following = following
         self._turn, self._began, self.phase = self._turns[0], self._evidence.time, WAITING
@@ -175,6 +180,19 @@ class FastPath(Collector):
         self._moves.clear()
 
     # These run outside the guard, which would cost more than they do. So they change nothing until all is checked.
+
+    def reads_unscaled(self, loss: Any, scaled: Any) -> bool:
+        """Now, because to keep the tensor would keep its graph."""
+        originals = self._curves.originals
+        if not (self.phase and self._on_host) or originals or type(loss) is not Tensor:
+            return False
+        try:
+            if has_function_mode() or has_dispatch_mode():
+                return False
+            originals.append((weakref.ref(scaled), float(loss.item())))
+        except Exception:
+            return False
+        return True
 
     def begins_backward(self, loss: Tensor, caller: FrameType) -> bool:
         try:
@@ -201,8 +219,7 @@ class FastPath(Collector):
             else:
                 kept = kept.detach()
             if turn.filled:
-                before = [*map(_gradient, map(call, turn.filled))]
-                self._before, self._versions = before, [*map(own_version, before)]
+                self._before = [(gradient := tensor().grad, own_version(gradient)) for tensor in turn.filled]
         except Exception:
             return False
         self._loss, self.phase = kept, IN_BACKWARD
@@ -222,10 +239,9 @@ class FastPath(Collector):
                 if tensor().grad is not None:
                     return False
             if turn.filled:
-                replaced = map(is_not, map(_gradient, map(call, turn.filled)), self._before)
-                written = map(ne, map(own_version, self._before), self._versions)
-                if [*map(or_, replaced, written)] != turn.are_reached:
-                    return False
+                for (old, version), tensor, is_reached in zip(self._before, turn.filled, turn.are_reached):  # noqa: B905
+                    if (own_version(old) != version or tensor().grad is not old) is not is_reached:
+                        return False
             if turn.sentinel is not None and not isfinite(turn.sentinel().grad.sum().item()):
                 return False
         except Exception:
@@ -237,11 +253,12 @@ class FastPath(Collector):
             self._observer.guard.run(self._observer.glances.look_at_gradients)
         return True
 
-    def turn_of(self, optimizer: object) -> int | None:
-        """The number of the next move, if that is to be a step of this optimizer."""
+    def begins_scaler(self, optimizer: object) -> bool:
         turn = self._turn
-        is_next = turn.kind is Update and self.phase in _BETWEEN_MOVES and not self.opened
-        return len(self.taken) if is_next and turn.optimizer() is optimizer else None
+        if turn.kind is Update and self.phase in _BETWEEN_MOVES and not self.opened and turn.optimizer() is optimizer:
+            self.in_scaler = True
+            return True
+        return False
 
     def begins_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         turn = self._turn
@@ -287,15 +304,15 @@ class FastPath(Collector):
                     record.rate, record.peak_rate = rate, max(rate, record.peak_rate)
         except Exception:
             return False
-        self._observer.count_update(turn.move.is_first)
+        self._observer.count_update(turn.is_first)
         self.taken.append(groups[0]["lr"])
-        self._turn = turn.following
+        self._turn, self.in_scaler = turn.following, False
         return True
 
     # Behind the guard again
 
     def _glance(self, turn: _Turn) -> None:
-        self._observer.glances.before_step(list(zip(map(call, turn.filled), turn.weights, strict=True)))
+        self._observer.glances.before_step([(each(), w) for each, w in zip(turn.filled, turn.weights, strict=True)])
 
     def _goes_on(self) -> bool:
         """Before a backward that a glance follows, and at the end of the quiet passes, which it may make longer."""
@@ -316,10 +333,13 @@ class FastPath(Collector):
 
     def end(self) -> None:
         observer, phase, opened, turn = self._observer, self.phase, self.opened, self._turn
-        before, loss = zip(turn.weights, self._before, self._versions, strict=True) if self._before else (), self._loss
+        before, loss = dict(zip(turn.weights, self._before, strict=False)), self._loss
         observer.guard.first, self.phase, self.opened = None, OFF, None
-        self._turn, self._before, self._loss = _NO_TURN, (), None
+        self._turn, self._before, self._loss, self.in_scaler = _NO_TURN, (), None, False
         self._book()
+        for each in reversed(self._turns) if self._on_host else ():
+            if each.kind is Pass:
+                self._non_finite.check_unread(each.move.where)
         self._turns[-1].following = _NO_TURN  # a ring would keep its weak references until it is collected
         self._turns = []
         if opened:
@@ -332,7 +352,7 @@ class FastPath(Collector):
             move, tracker, self.caller = turn.move, observer.tracker, turn.move.caller
             self._curves.stands_for(loss)
             tracker.known_before = {weight: (None, 0) for weight, _ in move.before}
-            tracker.known_before |= {weight: (gradient, version) for weight, gradient, version in before}
+            tracker.known_before |= before
             self.handed_over = observer.before_backward([], None, False, move.where)
             tracker.known_before = {}
             self._non_finite.note_finite_losses(1)
@@ -353,6 +373,7 @@ for _check in (
     FastPath.ends_backward,
     FastPath.begins_step,
     FastPath.ends_step,
-    FastPath.turn_of,
+    FastPath.begins_scaler,
+    FastPath.reads_unscaled,
 ):
     private.never_compile(_check, callees=True)

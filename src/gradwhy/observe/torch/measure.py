@@ -143,13 +143,6 @@ def total(tensor: Tensor) -> float | None:
     return size if size is not None and math.isfinite(size) else result
 
 
-def is_plain_number(tensor: Tensor) -> bool:
-    """Whether `item()` gives a float at once, with nothing to notice the call. It may be asked outside the guard."""
-    if type(tensor) is not Tensor or private.has_function_mode() or private.has_dispatch_mode():
-        return False
-    return on_host(tensor) and tensor.dtype in _MEASURABLE and not (tensor.dim() or private.in_function_transform())
-
-
 def _flat(values: Tensor) -> Tensor:
     if not values.is_contiguous():  # such as channels-last, which would otherwise be copied whole
         values = values.permute(sorted(range(values.dim()), key=values.stride, reverse=True))
@@ -253,6 +246,3 @@ def is_mapped(tensor: Tensor) -> bool:
 
 def is_trainable_leaf(tensor: Tensor) -> bool:
     return tensor.requires_grad and nodes.node_of(tensor) is None and not private.is_view(tensor)
-
-
-private.never_compile(is_plain_number, callees=True)

@@ -69,7 +69,8 @@ class Observer(BaseObserver):
         self.aliases = Aliases(self)
         non_finite, curves = TorchNonFinite(self), TorchCurves(self)
         self.fast_path = FastPath(self, non_finite, curves)
-        replicas, scalers = Replicas(self), ScalerCollector(self, self.fast_path.turn_of)
+        replicas, scalers = Replicas(self), ScalerCollector(self)
+        self.curves, self.scalers = curves, scalers
         memory, loss = OutOfMemory(self, self.lineage), LossCollector(self, NO_GRAPH, self._disabled_at)
         self.collectors += [self.aliases, replicas, scalers, non_finite, memory, loss, TorchClipping(self)]
 

@@ -4,7 +4,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gradwhy.observe.collector import Backward, Step
@@ -22,21 +21,6 @@ class TorchCurves(CurveCollector):
         super().__init__(loop)
         self.originals: list[tuple[Callable[[], object], Loss]] = []  # each with what was made of it
         self._unread = 0
-
-    def install(self) -> None:
-        guard = self._loop.guard
-
-        def scale(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
-            if len(args) > 1 and result is not args[1] and isinstance(result, Tensor):
-                if guard.first is not None and not self.originals and measure.is_plain_number(args[1]):
-                    self.originals.append((weakref.ref(result), args[1].item()))  # on the fast path
-                else:
-                    guard.run(self.stands_for, args[1], result)
-            return result
-
-        guard.passing.add(self.stands_for)
-        guard.patches.set(torch.amp.GradScaler, "scale", guard.instead(torch.amp.GradScaler.scale, scale))
 
     def stands_for(self, loss: Loss, scaled: Tensor | None = None) -> None:
         """The next backward is for this loss, whatever it starts from."""

@@ -26,7 +26,7 @@ class TorchNonFinite(NonFinite):
         self._bad_loss = loop.evidence.bad_loss = Streak()
         # The last traced graph of each backward. An untraced one of the same shape was made by the same lines.
         self._shapes: dict[Hashable, tuple[list[str], list[tuple[str, CallStack | None]]]] = {}
-        self.sentinels: dict[Hashable, Weight] = {}
+        self._sentinels: dict[Hashable, Weight] = {}
         self._found = False
 
     def before_backward(self, backward: Backward) -> None:
@@ -45,6 +45,23 @@ class TorchNonFinite(NonFinite):
     def note_finite_losses(self, count: int) -> None:
         """That the fast path has read."""
         self._bad_loss.samples += count
+
+    def sentinel_to_read(self, path: Hashable) -> Weight | None:
+        """After each backward on the fast path. Only a steep op can be named then, and not a step later."""
+        sentinel = self._sentinels.get(path)
+        is_urgent = sentinel and (sentinel.born_non_finite or not ops.STEEP_NODES.isdisjoint(self._shapes[path][0]))
+        return sentinel if is_urgent else None
+
+    def check_unread(self, where: CallStack) -> None:
+        """When the fast path ends. A NaN ends it at once, because the step hands it on to the next loss."""
+        sentinel = self._sentinels.get(where.path)
+        tensor = None if sentinel is None or self._tracker.spoilt else self._registry.weights.at(sentinel.key)
+        if tensor is None or self.sentinel_to_read(where.path):
+            return
+        was_stepped = is_bad(measure.largest(tensor))
+        if was_stepped or (tensor.grad is not None and is_bad(measure.largest(tensor.grad))):
+            self._set(Origin("unknown", "", where.site(), 0, exact=False), self._evidence.steps - was_stepped)
+            self._note_gradients(bad=True)
 
     def check_later(self, losses: list[Tensor], where: CallStack, steps: list[int]) -> None:
         """A device is not waited for. By the next sample the graph is gone, but the step is known."""
@@ -69,7 +86,7 @@ class TorchNonFinite(NonFinite):
         if self._tracker.sampling:
             broken = any(is_bad(weight.gradient) for _, weight in reached)
         else:  # NaN spreads towards the input, so one gradient from there tells for all
-            sentinel = self.sentinels.get(where.path)
+            sentinel = self._sentinels.get(where.path)
             tensor = next((t for t, weight in reached if weight is sentinel and measure.on_host(t)), None)
             broken = tensor is not None and tensor.grad is not None and is_bad(measure.total(tensor.grad))
         if broken and not (self._found or self._tracker.spoilt):
@@ -87,12 +104,12 @@ class TorchNonFinite(NonFinite):
     def _remember(self, trace: BackwardTrace, reached: list[Pair], where: CallStack) -> None:
         if len(self._shapes) == MAX_SHAPES:
             self._shapes.clear()
-            self.sentinels.clear()
+            self._sentinels.clear()
         self._shapes[where.path] = trace.names, [(op.name, op.where) if op else ("", None) for op in trace.ops]
         trained = (pair for pair in reached if pair[1].held or pair[1].record.moved)
         earliest = sorted(trained, key=lambda pair: pair[1].record.id)[:3]
         if earliest:
-            self.sentinels[where.path] = min(earliest, key=lambda pair: pair[0].numel())[1]
+            self._sentinels[where.path] = min(earliest, key=lambda pair: pair[0].numel())[1]
 
     def _known_nodes(self, roots: list[Tensor], where: CallStack) -> list[tuple[Any, str, Site | None]]:
         nodes = model_graph(roots)

@@ -1,7 +1,6 @@
 """Gradient scalers, and the steps that they skip."""
 
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,27 +14,15 @@ from gradwhy.observe.weak import WeakIdMap
 
 
 class ScalerCollector(Collector):
-    def __init__(self, loop: Loop, fast_turn_of: Callable[[object], int | None]) -> None:
+    """`hooks/scalers.py` tells it of their steps."""
+
+    def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._fast_turn_of = fast_turn_of
         self._unused: WeakIdMap[CallStack] = WeakIdMap()  # scalers that have not stepped yet, and where each was built
         self._promised: list[tuple[Any, int]] = []  # optimizers that a scaler was asked about, and their steps by then
 
     def install(self) -> None:
-        guard, original, fast_turn_of = self._loop.guard, torch.amp.GradScaler.step, self._fast_turn_of
-        guard.wrap(torch.amp.GradScaler, "__init__", self._built)
-        guard.passing.add(self._stepped)  # the fast path begins inside a step
-        watched = guard.around(original, self._stepping, self._stepped)
-
-        def step(_: object, scaler: Any, *args: Any, **kwargs: Any) -> Any:
-            if not args or (turn := fast_turn_of(args[0])) is None:
-                return watched(scaler, *args, **kwargs)
-            result = original(scaler, *args, **kwargs)
-            if fast_turn_of(args[0]) == turn:
-                guard.run(self.note_step, args[0], False)
-            return result
-
-        guard.patches.set(torch.amp.GradScaler, "step", guard.instead(original, step))
+        self._loop.guard.wrap(torch.amp.GradScaler, "__init__", self._built)
 
     def _built(self, scaler: object, *_: object, **__: object) -> None:
         self._unused[scaler] = sites.here()
@@ -43,7 +30,7 @@ class ScalerCollector(Collector):
     def note_scaling(self) -> None:
         self._loop.evidence.scaled = True
 
-    def _stepping(self, scaler: Any, given: Any = None, *_: object, **kwargs: object) -> Any:
+    def stepping(self, scaler: Any, given: Any = None, *_: object, **kwargs: object) -> Any:
         given = given or kwargs.get("optimizer")
         if not (scaler.is_enabled() and hasattr(given, "param_groups")):
             return None
@@ -60,7 +47,7 @@ class ScalerCollector(Collector):
     def _has_stepped(self, optimizer: AnyOptimizer, steps: int) -> bool:
         return self._loop.optimizers.state_of(optimizer).record.steps > steps
 
-    def _stepped(self, token: Any, _: object, error: BaseException | None) -> None:
+    def stepped(self, token: Any, _: object, error: BaseException | None) -> None:
         optimizer, steps, by_proxy = token
         stepped = self._has_stepped(optimizer, steps)
         if by_proxy and not stepped:  # fastai only asks whether it may step, and does so afterwards

@@ -35,6 +35,15 @@ def _backward(observer: Observer) -> None:
 
     guard, fast_path = observer.guard, observer.fast_path
     original: Any = Tensor.backward
+    autograd, plain_function = torch.autograd, torch.autograd.backward
+
+    def nested() -> bool:
+        if fast_path.phase == IN_BACKWARD:
+            return True
+        return observer.backward is not None and observer.backward.thread == threading.get_ident()
+
+    guard.wrap(autograd, "backward", start("tensors", 5, returns=False), observer.after_backward, nested)
+    watched_function = autograd.backward
     watched = guard.around(original, start("self", 4, returns=False), observer.after_backward)
 
     def fast_path_ended(loss: Tensor, error: BaseException | None) -> None:
@@ -53,11 +62,17 @@ def _backward(observer: Observer) -> None:
             if not fast_path.begins_backward(loss, caller := sys._getframe(1)):
                 fast_path.caller = caller.f_code, caller.f_lasti
                 return watched(loss, **kwargs)
+            is_ours = autograd.backward is watched_function
             try:
+                if is_ours:  # the method calls it, and it would only pass the call on
+                    autograd.backward = plain_function
                 original(loss, **kwargs) if kwargs else original(loss)  # Python makes a plain call faster
             except BaseException as error:
                 guard.run(fast_path_ended, loss, error)
                 raise
+            finally:
+                if is_ours:
+                    autograd.backward = watched_function
             if not fast_path.ends_backward():
                 guard.run(fast_path_ended, loss, None)
         except BaseException as error:
@@ -66,13 +81,6 @@ def _backward(observer: Observer) -> None:
 
     private.never_compile(backward, callees=False)
     guard.patches.set(Tensor, "backward", backward)
-
-    def nested() -> bool:
-        if fast_path.phase == IN_BACKWARD:
-            return True
-        return observer.backward is not None and observer.backward.thread == threading.get_ident()
-
-    observer.guard.wrap(torch.autograd, "backward", start("tensors", 5, returns=False), observer.after_backward, nested)
     grad = observer.guard.around(torch.autograd.grad, start("outputs", 1, returns=True), observer.after_backward)
 
     def listing_inputs(grad: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -132,7 +140,7 @@ def _grad_mode(observer: Observer) -> None:
     @functools.wraps(original)
     def switch(self: torch.set_grad_enabled, mode: bool) -> None:
         """`no_grad` comes through here too, and an optimizer twice in each step, which `guard.wrap` would slow."""
-        if not (is_dynamo_compiling() or fast_path.phase == IN_STEP or beside_the_point()):
+        if not (is_dynamo_compiling() or fast_path.phase == IN_STEP or fast_path.in_scaler or beside_the_point()):
             guard.run(switching, mode)
         try:
             original(self, mode)
