@@ -79,6 +79,10 @@ class Collector:
         """Even while glances show that every weight is learning."""
         return False
 
+    def needs_traces(self) -> bool:
+        """For their values, even while skims show that the ops stay the same."""
+        return False
+
     def quiet_updates(self) -> int:
         """How many may go by on the fast path."""
         return sys.maxsize

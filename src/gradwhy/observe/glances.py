@@ -36,19 +36,20 @@ class Glances:
         self._values: dict[Weight, Fingerprint | None] = {}  # before the step
         self._saw_symptom = False
         self._since = 0
-        self._round = 1  # backward passes in which each optimizer has a step
+        self.round = 1  # backward passes in which each optimizer has a step
         self._is_promising = False  # nothing stood in the way when the last sample was due
         self.sufficed = False  # the last time
 
     @property
     def begin(self) -> float:
         """The time of the first backward that the next one follows."""
-        return self._schedule.next_sample - self._round + 1 if self._is_promising else math.inf
+        return self._schedule.next_sample - self.round + 1 if self._is_promising else math.inf
 
-    def look_at_gradients(self, pairs: list[Pair] | None = None) -> None:
+    def look_at_gradients(self, pairs: list[Pair]) -> None:
+        """Those that a backward is about to add to, that it has reached, or that a step is about to use."""
         if self._due != self._schedule.next_sample:
             self._forget(self._schedule.next_sample)
-        for tensor, weight in self._registry.weights.items() if pairs is None else pairs:
+        for tensor, weight in pairs:
             if weight.held and self._is_at_hand(tensor, weight) and (gradient := tensor.grad) is not None:
                 size = self._registry.measure.largest(gradient) or 0.0
                 self._saw_symptom |= not 0 < size < math.inf
@@ -67,8 +68,8 @@ class Glances:
         reached = [pair for pair in self._registry.weights.items() if pair[1].reached_time > since]
         others = (pair for pair in self._registry.taking_part() if pair[1].reached_time <= since)
         optimizers = self._optimizers.stepped_since(since)
-        self._round = max([1, *(state.pause for state in optimizers)])
-        self._is_promising = may_suffice and self._round <= LONGEST_ROUND and all(starmap(self._is_well, reached))
+        self.round = max([1, *(state.pause for state in optimizers)])
+        self._is_promising = may_suffice and self.round <= LONGEST_ROUND and all(starmap(self._is_well, reached))
         self._is_promising = self._is_promising and all(starmap(self._stands_still, others))
         is_steady = self._is_promising and self._tracker.is_steady({weight for _, weight in reached})
         # A step that has just been sampled needs no glance.

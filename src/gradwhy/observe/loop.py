@@ -319,7 +319,7 @@ class Loop(ABC):
         self._prepare(backward)
         tracker.before_backward(backward.where)
         if self.is_glancing:
-            self.glances.look_at_gradients()
+            self.glances.look_at_gradients([pair for pair in self.registry.weights.items() if pair[1].pending])
         for collector in self.collectors:
             collector.before_backward(backward)
         self.readings.forget_ahead()
@@ -374,7 +374,7 @@ class Loop(ABC):
             self.model_scan.note_modes()
             self.tracker.mark_newcomers()
         elif self.is_glancing:
-            self.glances.look_at_gradients()
+            self.glances.look_at_gradients(backward.reached)
         for collector in self.collectors:
             collector.after_backward(backward)
 

@@ -2,10 +2,10 @@
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from gradwhy.evidence import Parameter
@@ -58,8 +58,7 @@ class Work:
         return elements
 
 
-@dataclass(eq=False, slots=True)
-class Fingerprint:
+class Fingerprint(Struct, eq=False, gc=False):
     """Evenly spread elements say how far a tensor moved; a checksum of all its bits says whether it did."""
 
     values: NDArray[Any]

@@ -4,16 +4,16 @@ On the host, and during a trace, a reading has its value at once, and so what wa
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, Protocol
+
+from msgspec import Struct
 
 from gradwhy.observe.measure import Fingerprint, Measures, Tensor
 
 Kind = Literal["largest", "norm", "fingerprint", "subset", "elements", "buckets"]  # functions of `Measures`
 
 
-@dataclass(eq=False, slots=True)
-class Reading:
+class Reading(Struct, eq=False, gc=False):
     value: Any = None
 
 

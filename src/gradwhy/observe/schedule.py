@@ -54,7 +54,7 @@ class Schedule:
         self._sample.extend(0, 0, FIRST_SAMPLES, 0)
         self._opening = True
         self._opening_ops = 0
-        self.next_sample = self._next_trace = 0
+        self.next_sample = self.next_trace = 0
         self._requests = 0
         self._asked = Window()
         for window in (self._trace, self._asked):
@@ -118,7 +118,7 @@ class Schedule:
         if self._opening or self._sample.covers(time, step) or self._trace.covers(time, step):
             return 0
         until_asked = start - 4 - step if start is not None and step < start + 20 else sys.maxsize
-        return min(self.next_sample - time, self._next_trace - time - 1, until_asked)
+        return min(self.next_sample - time, self.next_trace - time - 1, until_asked)
 
     def samples(self, time: int, step: int) -> bool:
         if self.only_routine_is_due(time, step):
@@ -140,11 +140,14 @@ class Schedule:
             self._opening = self._opening_ops < budget and time < LONGEST_OPENING
         start = self._options.trace_from
         asked = start is not None and start - 2 <= step < start + 20
-        if time >= self._next_trace and not self._trace.covers(time, step):
+        if time >= self.next_trace and not self._trace.covers(time, step):
             self._trace.extend(time, step, 2, 1)
         if not (self._opening or asked or self._trace.covers(time, step)):
             return False
         self.thorough = self._opening or asked or self._asked.covers(time, step)
-        gap = max(time * 2 // 3, self._graph // HEAVY_OPS_PER_PASS, 2 * self._rest)
-        self._next_trace = time + 2 + min(gap, _widened(TRACE_GAP, time))
+        self.put_off_trace(time)
         return True
+
+    def put_off_trace(self, time: int) -> None:
+        gap = max(time * 2 // 3, self._graph // HEAVY_OPS_PER_PASS, 2 * self._rest)
+        self.next_trace = time + 2 + min(gap, _widened(TRACE_GAP, time))

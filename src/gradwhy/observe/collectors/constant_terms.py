@@ -38,6 +38,9 @@ class ConstantTerms(LoopPart, Collector):
                     self._note(constant, backward.loss.total)
         self._evidence.constant_terms = [each for each in self._lines.values() if each and each.seen > 1]
 
+    def needs_traces(self) -> bool:
+        return any(self._lines.values())
+
     def _begin(self, term: Term, op: Op, loss: float) -> ConstantTerm | None:
         if term.op.void:
             if term.op.joined or not is_distance(term.op, self._evidence.time):

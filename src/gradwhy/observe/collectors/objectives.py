@@ -4,11 +4,12 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from gradwhy.evidence.losses import Broadcast, Criterion, Head, Kind, Objective, Score, Trait
+from gradwhy.evidence.losses import Broadcast, Criterion, Curve, Head, Kind, Objective, Score, Trait
 from gradwhy.evidence.setup import Input
 from gradwhy.observe.collector import Backward, Collector
 from gradwhy.observe.collectors.curves import CurveCollector
 from gradwhy.observe.collectors.targets import Pool, Targets
+from gradwhy.observe.glances import LONGEST_ROUND
 from gradwhy.observe.loop import Loop
 from gradwhy.observe.registry import Weight
 from gradwhy.observe.source.sites import CallStack
@@ -23,6 +24,7 @@ MAX_SCORES = 32
 MAX_CALLS = 256  # between two backward passes
 # While a model is this close to the constant, more batches are traced, to tell which is better.
 CLOSE = 0.9
+WELL_KNOWN = 0.02  # the share of a constant's score that may come from too few targets
 SETTLING = 48  # steps
 MANY_TARGETS = 256  # in one batch, so that its score says much
 
@@ -101,6 +103,16 @@ class ObjectiveCollector(Collector):
             self._read(record, curve.id, loss, backward.where)
         if not self._loop.tracing or len(self._scored) + len(self._crossed) + len(self._inputs) >= MAX_CALLS:
             self.release()
+
+    def needs_traces(self) -> bool:
+        curves = (each for each in self._evidence.curves or () if self._evidence.time - each.ended <= LONGEST_ROUND)
+        return any(
+            not _beats_constant(criterion, curve)
+            for curve in curves
+            if curve.id in self._objectives and not self._is_adversarial(curve)
+            for criterion in self._objectives[curve.id].criteria
+            if not (criterion.teachers or criterion.kind == "divergence")
+        )
 
     def release(self) -> None:
         self._scored, self._crossed, self._inputs = {}, {}, {}
@@ -197,12 +209,14 @@ class ObjectiveCollector(Collector):
                 self._ask_for_more(2 if count >= MANY_TARGETS else 4)
 
     def _ask_for_more(self, batches: int) -> None:
-        steps, own, curves = self._evidence.steps, self._curves.current, self._evidence.curves or ()
-        if own is not None and any(own.plays_against(other) or other.plays_against(own) for other in curves):
-            return  # such a loss stays near the constant, and says nothing
-        if steps >= max(SETTLING, 1.25 * self._asked):
+        steps, own = self._evidence.steps, self._curves.current
+        if steps >= max(SETTLING, 1.25 * self._asked) and not (own is not None and self._is_adversarial(own)):
             self._asked = steps
             self._loop.schedule.request_batches(self._evidence.time, steps, batches)
+
+    def _is_adversarial(self, own: Curve) -> bool:
+        """Such a loss stays near the constant, and says nothing."""
+        return any(own.plays_against(other) or other.plays_against(own) for other in self._evidence.curves or ())
 
     def _note_prediction(self, criterion: Criterion, call: Scored) -> None:
         criterion.head, criterion.scores_from = _head(call.prediction), _head(call.scores_from)
@@ -234,6 +248,15 @@ class ObjectiveCollector(Collector):
                 if known is None and len(record.broadcasts) < MAX_CRITERIA:
                     record.broadcasts.append(known := found)
                 (known or found).seen += 1
+
+
+def _beats_constant(criterion: Criterion, curve: Curve) -> bool:
+    """By a margin, when it was last traced and now, and with enough targets seen to know the constant."""
+    if not (criterion.scores and criterion.constant and criterion.factor and curve.series.points):
+        return False
+    last, limit = criterion.scores[-1], CLOSE * criterion.constant
+    is_known = criterion.optimism < WELL_KNOWN * criterion.constant
+    return is_known and last.model < CLOSE * last.constant and curve.series.points[-1].mean < criterion.factor * limit
 
 
 def _head(op: Op | None) -> Head | None:

@@ -7,7 +7,7 @@ and at any event that needs the tracker, the fast path ends, and the tracker is 
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf, isfinite
 from types import CodeType, FrameType
 from typing import Any
@@ -26,6 +26,8 @@ from gradwhy.observe.torch.collectors.nonfinite import TorchNonFinite
 from gradwhy.observe.torch.cycle import Gradients, Move, Moves, Opening, Pass, Update
 from gradwhy.observe.torch.guard import is_capturing
 from gradwhy.observe.torch.private import has_dispatch_mode, has_function_mode, own_version
+from gradwhy.observe.torch.skims import Skims
+from gradwhy.observe.tracker import Pair
 
 OFF, WAITING, IN_BACKWARD, FILLED, IN_STEP = range(5)
 _BETWEEN_MOVES = (WAITING, FILLED)
@@ -68,7 +70,8 @@ _NO_TURN = _Turn(None, {}, None)
 
 
 class FastPath(Collector):
-    def __init__(self, observer: BaseObserver, non_finite: TorchNonFinite, curves: TorchCurves) -> None:
+    def __init__(self, observer: BaseObserver, non_finite: TorchNonFinite, curves: TorchCurves, skims: Skims) -> None:
+        self._skims = skims
         self._curves = curves
         self._non_finite = non_finite
         self._observer = observer
@@ -86,7 +89,7 @@ class FastPath(Collector):
         self._before: Sequence[tuple[Tensor, int]] = ()  # the gradients that a backward began with, and their versions
         self._loss: Any = None
         self._on_host = True
-        self._glance_begins = inf
+        self._glance_begins = self._alert = inf  # from that time on, a move may have more to do than be counted
         self._began = self._until = self._rest = self._resume = 0
 
     # Learning the cycle, behind the guard
@@ -173,6 +176,7 @@ class FastPath(Collector):
             if turn.kind is Update and not turn.move.closes:
                 passes = min(passes, turn.move.state.quiet_steps)
         self._until, self._glance_begins = self._evidence.time + passes, self._observer.glances.begin
+        self._alert = min(self._until, self._glance_begins - 1, self._skims.begin)
 
     def _back_off(self) -> None:
         self._rest = min(2 * self._rest + 1, LONGEST_REST)
@@ -199,16 +203,16 @@ class FastPath(Collector):
             turn = self._turn
             if caller.f_code is not turn.code or caller.f_lasti != turn.offset or self.phase not in _BETWEEN_MOVES:
                 return False
-            if type(loss) is not Tensor or has_function_mode() or has_dispatch_mode():
+            if self._evidence.time >= self._alert and not self._observer.guard.run(self._goes_on):
                 return False
-            time = self._evidence.time
-            if (time >= self._until or time + 1 >= self._glance_begins) and not self._observer.guard.run(self._goes_on):
+            if type(loss) is not Tensor or has_function_mode() or has_dispatch_mode():
                 return False
             for tensor in turn.empty:
                 if tensor().grad is not None:
                     return False
-            originals = self._curves.originals
-            kept: Any = self._curves.only_original() if originals else loss
+            kept: Any = loss
+            if originals := self._curves.originals:
+                ((_, kept),) = originals  # it raises if the loss may have been made of several
             if self._on_host:
                 if not isfinite(value := loss.item()):
                     return False
@@ -249,14 +253,16 @@ class FastPath(Collector):
         self._observer.count_passes(1)
         self.taken.append(self._loss)
         self._before, self._loss, self._turn, self.phase = (), None, turn.following, FILLED
-        if self._evidence.time >= self._glance_begins:
-            self._observer.guard.run(self._observer.glances.look_at_gradients)
+        if self._evidence.time >= self._alert:
+            self._observer.guard.run(self._after_backward, turn)
         return True
 
     def begins_scaler(self, optimizer: object) -> bool:
         turn = self._turn
         if turn.kind is Update and self.phase in _BETWEEN_MOVES and not self.opened and turn.optimizer() is optimizer:
             self.in_scaler = True
+            if self._evidence.time >= self._alert:
+                self._observer.guard.run(self._skims.pause)
             return True
         return False
 
@@ -269,12 +275,12 @@ class FastPath(Collector):
                 return False
             self.opened, self._turn = (optimizer, sys._getframe(2)), turn.following
             self.taken.append(None)
-        elif turn.kind is Update and self._counts(turn, optimizer):
-            self.phase = IN_STEP
-            if self._evidence.time >= self._glance_begins:
-                self._observer.guard.run(self._glance, turn)
-        else:
+            return True
+        if self._evidence.time >= self._alert:
+            self._observer.guard.run(self._before_step, turn)
+        if not (turn is self._turn and turn.kind is Update and self._counts(turn, optimizer)):
             return False
+        self.phase = IN_STEP
         return True
 
     def ends_step(self, optimizer: torch.optim.Optimizer) -> bool:
@@ -285,6 +291,8 @@ class FastPath(Collector):
             if not self._counts(turn, optimizer):
                 return False
         self.phase, self.opened = WAITING, None
+        if self._evidence.time >= self._alert:
+            self._observer.guard.run(self._skims.go_on)
         return True
 
     def _counts(self, turn: _Turn, optimizer: torch.optim.Optimizer) -> bool:
@@ -311,18 +319,33 @@ class FastPath(Collector):
 
     # Behind the guard again
 
-    def _glance(self, turn: _Turn) -> None:
-        self._observer.glances.before_step([(each(), w) for each, w in zip(turn.filled, turn.weights, strict=True)])
-
     def _goes_on(self) -> bool:
-        """Before a backward that a glance follows, and at the end of the quiet passes, which it may make longer."""
-        if self._evidence.time >= self._until:
+        """Before a backward. At the end of the quiet passes, a glance or a skim may make them longer."""
+        time = self._evidence.time
+        if time >= self._until:
             self._book()
             self._observer.spare_sample()
+        self._skims.end_route(time + 1)
+        if time >= self._until:
             self._plan(self._quiet_passes())
-        if self._until > self._evidence.time >= self._glance_begins - 1:
-            self._observer.glances.look_at_gradients()
-        return self._evidence.time < self._until
+        if self._until > time >= self._glance_begins - 1:
+            turn = self._turn
+            self._observer.glances.look_at_gradients(self._pairs(itertools.compress(turn.weights, turn.are_reached)))
+        return time < self._until
+
+    def _after_backward(self, turn: _Turn) -> None:
+        if self._evidence.time >= self._glance_begins:
+            self._observer.glances.look_at_gradients(self._pairs(turn.move.reached))
+        self._skims.begin_route()
+
+    def _before_step(self, turn: _Turn) -> None:
+        self._skims.pause()
+        if self._evidence.time >= self._glance_begins and turn.kind is Update:
+            self._observer.glances.before_step(self._pairs(turn.weights))
+
+    def _pairs(self, weights: Iterable[Weight]) -> list[Pair]:
+        known = self._observer.registry.weights
+        return [(tensor, weight) for weight in weights if (tensor := known.at(weight.key)) is not None]
 
     def _book(self) -> None:
         turns, taken, self.taken = self._turns, self.taken, []
@@ -344,6 +367,8 @@ class FastPath(Collector):
         self._turns = []
         if opened:
             observer.stepping.reopen(*opened)
+        if phase in _BETWEEN_MOVES:
+            self._skims.go_on()
         if self._evidence.time >= self._began + SHORTEST:
             self._rest = 0
         else:
@@ -358,7 +383,8 @@ class FastPath(Collector):
             self._non_finite.note_finite_losses(1)
 
     def install(self) -> None:
-        self._observer.guard.passing |= {self._glance, self._goes_on, self._observer.glances.look_at_gradients}
+        self._observer.guard.passing |= {self._goes_on, self._after_backward, self._before_step}
+        self._observer.guard.passing |= {self._skims.pause, self._skims.go_on}
 
     def release(self) -> None:
         self._moves.clear()

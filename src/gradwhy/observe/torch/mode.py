@@ -16,6 +16,7 @@ from gradwhy.observe.hooks.patches import Patches
 from gradwhy.observe.source import names, sites
 from gradwhy.observe.torch import measure, ops, private
 from gradwhy.observe.torch.guard import Guard
+from gradwhy.observe.torch.route import Route
 
 IDLE_OPS = 61  # between tries to lift a spent mode; a prime, so that they fall on different ops of a loop
 
@@ -39,6 +40,8 @@ class TraceMode(TorchFunctionMode):
         self._specs: dict[Any, ops.Spec] = {}
         self.allowance = 0
         self.traced = 0
+        self.route: Route | None = None  # since the last backward
+        self.skim_length = 0  # up to which the route is followed without a trace
         self.compiled_depth = 0
         self.missed_transform = False
         self.on_error: Callable[[BaseException], None] = lambda error: None
@@ -46,6 +49,10 @@ class TraceMode(TorchFunctionMode):
         self.placed: set[int] = set()  # the threads on whose stack it is
         self._idle_ops = 0
         self._until_next_call = Patches()
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.allowance > 0 or (self.route is not None and self.route.length < self.skim_length)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -63,13 +70,13 @@ class TraceMode(TorchFunctionMode):
         guard, thread = self._guard, self._guard.thread
         caller = _caller(sys._getframe(1))
         call = None
-        if self.allowance > 0 and not (spec and spec.ignored):
-            call = guard.run(self._before, func, args, kwargs, caller)
-            self.missed_transform |= call is None and private.in_function_transform()
-        elif self.allowance <= 0:
+        if not self.is_wanted:
             self._idle_ops += 1
             if self._idle_ops % IDLE_OPS == 0:
                 guard.run(self._leave_soon)
+        elif not (spec and spec.ignored):
+            call = guard.run(self.before_op, func, args, kwargs, caller)
+            self.missed_transform |= call is None and private.in_function_transform()
         was_busy = thread.busy
         try:
             thread.busy = True  # torch has taken the mode off the stack, and will put it back
@@ -82,15 +89,19 @@ class TraceMode(TorchFunctionMode):
         finally:
             thread.busy = was_busy
         if call:
-            guard.run(self._after, call, result)
+            guard.run(self._after_op, call, result)
         return result
 
-    def _before(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> Any:
+    def before_op(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> Any:
         try:
             spec = self._specs.get(func)
             if spec is None:
                 spec = self._specs[func] = ops.Spec(func)
             if spec.ignored or (caller is not None and caller.f_code.co_filename.startswith(_OPTIMIZER_FOLDER)):
+                return None
+            if self.route is not None:
+                self.route.add(spec, args, kwargs, caller)
+            if self.allowance <= 0:
                 return None
             self.allowance -= 1
             self.traced += 1
@@ -99,7 +110,7 @@ class TraceMode(TorchFunctionMode):
             self._on_failure(error)
             return None
 
-    def _after(self, call: Any, result: Any) -> None:
+    def _after_op(self, call: Any, result: Any) -> None:
         try:
             self._tracer.after(call, result)
         except Exception as error:
@@ -149,6 +160,7 @@ def hide(mode: TraceMode, guard: Guard, place: Callable[[], None]) -> None:
         guard.wrap(private.compile_context(module), "__init__", after=built)
 
     mode.on_move = place
+    guard.passing.add(mode.before_op)
     guard.patches.set(torch.overrides, "has_torch_function", has_torch_function)
     guard.patches.after_import(private.COMPILER_MODULE, imported)
 

@@ -40,6 +40,7 @@ from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.lineage import TorchLineage
 from gradwhy.observe.torch.mode import TraceMode, hide
 from gradwhy.observe.torch.models import TorchModelScan, parameters_below
+from gradwhy.observe.torch.skims import Skims
 from gradwhy.observe.torch.tracer import Tracer
 from gradwhy.observe.torch.wrappers.arrivals import Arrivals
 from gradwhy.observe.torch.wrappers.deepspeed import DeepSpeed
@@ -68,7 +69,6 @@ class Observer(BaseObserver):
         self.events = Events(evidence, registry)
         self.aliases = Aliases(self)
         non_finite, curves = TorchNonFinite(self), TorchCurves(self)
-        self.fast_path = FastPath(self, non_finite, curves)
         replicas, scalers = Replicas(self), ScalerCollector(self)
         self.curves, self.scalers = curves, scalers
         memory, loss = OutOfMemory(self, self.lineage), LossCollector(self, NO_GRAPH, self._disabled_at)
@@ -83,7 +83,9 @@ class Observer(BaseObserver):
         self.collectors += [BatchesCollector(self, hooks), CastsCollector(self), MaskingsCollector(self, hooks)]
         self.mode = TraceMode(self.guard, self.tracer, self._halt_trace)
         self.mode.on_error = memory.note
-        self.collectors.append(self.fast_path)
+        self.skims = Skims(self, self.mode)
+        self.fast_path = FastPath(self, non_finite, curves, self.skims)
+        self.collectors += [self.skims, self.fast_path]
         self._arrivals, self._masters = Arrivals(self), Masters(self)
         self._fsdp, self._deepspeed = Fsdp(self, self._arrivals), DeepSpeed(self, scalers, curves)
         self._trace: BackwardTrace | None = None  # of the backward in progress
@@ -98,6 +100,10 @@ class Observer(BaseObserver):
 
     def _lift_trace(self) -> None:
         self.mode.place(False)
+
+    def end_trace(self) -> None:
+        self.skims.release()
+        super().end_trace()
 
     def _abandon(self) -> None:
         self._remove_hooks()
@@ -115,9 +121,9 @@ class Observer(BaseObserver):
         if self.mode.missed_transform:
             self.recorder.blind("code under a transform of torch.func")
         # The engine restores the stack when it is done.
-        if (self.tracing or self.mode.placed) and not private.in_autograd_engine():
+        if ((is_wanted := self.mode.is_wanted) or self.mode.placed) and not private.in_autograd_engine():
             opaque = any(step.opaque for step in self.active_steps)
-            self.mode.place(self.tracing and not (self.backward or self.mode.compiled_depth or opaque))
+            self.mode.place(is_wanted and not (self.backward or self.mode.compiled_depth or opaque))
 
     def before_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not self._deepspeed.takes_step():

@@ -32,7 +32,8 @@ class TorchClipping(ClippingCollector):
             if isinstance(given, Tensor | list | tuple):
                 tensors = [given] if isinstance(given, Tensor) else list(given)
                 if self._loop.awaits_fast_step() and _any_gradient(tensors):
-                    guard.thread.busy = True  # all is well, so no hook needs to run inside it
+                    # All is well, so no hook needs to run inside it, unless a skim follows its ops.
+                    guard.thread.busy = was_busy or not private.has_function_mode()
                 else:
                     guard.run(self.note, tensors)
             return tracebacks.call_as(sys._getframe(2), original, args, kwargs)

@@ -53,11 +53,6 @@ class TorchCurves(CurveCollector):
         if self._unread >= MAX_UNREAD:  # a long evaluation, with no backward to fetch them
             readings.fetch()
 
-    def only_original(self) -> Loss:
-        """For the fast path. Raises if there is more than one that a loss may have been made of."""
-        ((_, original),) = self.originals
-        return original
-
     def add_later(self, unread: list[tuple[Any, int, Tensor]]) -> None:
         """Losses on a device, each with its line and its step."""
 

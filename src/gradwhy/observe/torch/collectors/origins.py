@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 from torch import Tensor
 
 from gradwhy.observe.registry import Weight
@@ -26,8 +27,7 @@ class Load:
     used: bool = False  # one of its layers has run since
 
 
-@dataclass(slots=True)
-class Origin:
+class Origin(Struct, gc=False):
     kind: Literal["drawn", "loaded", "copied"]
     load: Load | None = None
     size: float | None = None  # the largest value that was drawn, which shows a later write that was not traced
