@@ -83,7 +83,8 @@ class ModelScan(ABC):
         modules = [module for module, _ in registry.modules.items()]
         roots = self._outermost(modules)
         root_ids = {id(root) for root in roots}
-        hidden = {id(item) for module in modules for _, item in self._contents(module) if id(item) in root_ids}
+        holders = modules if len(roots) > 1 else ()
+        hidden = {id(item) for module in holders for _, item in self._contents(module) if id(item) in root_ids}
         roots.sort(key=lambda root: id(root) in hidden)  # a module in a list is met through its holder first
 
         self._found = set()

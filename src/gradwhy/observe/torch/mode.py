@@ -74,7 +74,7 @@ class TraceMode(TorchFunctionMode):
             self._idle_ops += 1
             if self._idle_ops % IDLE_OPS == 0:
                 guard.run(self._leave_soon)
-        elif not (spec and spec.ignored):
+        elif not ((spec and spec.ignored) or (caller and caller.f_code.co_filename.startswith(_OPTIMIZER_FOLDER))):
             call = guard.run(self.before_op, func, args, kwargs, caller)
             self.missed_transform |= call is None and private.in_function_transform()
         was_busy = thread.busy
@@ -97,7 +97,7 @@ class TraceMode(TorchFunctionMode):
             spec = self._specs.get(func)
             if spec is None:
                 spec = self._specs[func] = ops.Spec(func)
-            if spec.ignored or (caller is not None and caller.f_code.co_filename.startswith(_OPTIMIZER_FOLDER)):
+            if spec.ignored:
                 return None
             if self.route is not None:
                 self.route.add(spec, args, kwargs, caller)

@@ -17,6 +17,7 @@ WRAPPERS = {
     "FullyShardedDataParallel",
     "OptimizedModule",
 }
+_HOLD_NOTHING = {bool, int, float, str, type(None)}
 
 
 def modules_below(module: nn.Module) -> list[nn.Module]:
@@ -30,7 +31,8 @@ def parameters_below(module: nn.Module) -> list[Tensor]:
 
 
 def contents(module: nn.Module) -> Iterator[tuple[str, object]]:
-    attributes = [pair for pair in list(vars(module).items()) if not private.is_bookkeeping(pair[0])]
+    attributes = [pair for pair in list(vars(module).items()) if type(pair[1]) not in _HOLD_NOTHING]
+    attributes = [pair for pair in attributes if not private.is_bookkeeping(pair[0])]
     return plain_contents(attributes, nn.Module, Tensor)
 
 

@@ -8,11 +8,12 @@ from gradwhy.observe.trace.vocabulary import names
 # These give no warning, and call nothing that is hooked.
 QUIET = names(
     """shape size dim ndim ndimension numel nelement dtype device layout requires_grad is_cuda is_cpu is_meta is_mps
-    is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride _set_grad_enabled"""
+    is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride is_leaf grad_fn
+    _set_grad_enabled"""
 )
 # Reading these tells nothing about values.
 METADATA = QUIET | names(
-    """grad_fn is_leaf storage_offset data_ptr element_size untyped_storage storage names len hash repr format bool
+    """storage_offset data_ptr element_size untyped_storage storage names len hash repr format bool
     reduce_ex retain_grad register_post_accumulate_grad_hook retains_grad get_device _version _base
     _record_function_exit _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward"""
 )

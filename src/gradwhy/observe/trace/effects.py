@@ -83,7 +83,10 @@ class Effects:
             self._tracker.updated_by_hand(weight, empty=op.total == 0)
 
     def other_write(self, name: str, weight: Weight, sources: list[Op], whole: bool) -> None:
-        record, where = weight.record, sites.here()
+        record = weight.record
+        if not (sources or record.reached):  # it is being initialised
+            return
+        where = sites.here()
         self._lineage.overwrite(weight, sources, where)
         if not record.reached:
             return
