@@ -62,6 +62,43 @@ def test_same_evidence(name):
     assert summary(fast) == summary(run_source(source, opening_ops=0, sabotage=no_fast_path))
 
 
+SMOOTH = """
+net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+for step in range({steps}):
+    x = torch.randn(16, 4)
+    y = x[:, :1].sin().index_fill(0, torch.tensor(0), float("nan") if step == 500 else 0.0)
+    optimizer.zero_grad()
+    error = net(x) - y
+    (error * error)[1:].mean().backward()
+    optimizer.step()
+"""
+
+
+def test_a_gradient_that_was_not_read_is_still_blamed_for_its_nan_at_its_own_step():
+    source = SMOOTH.format(steps=520)
+    fast, slow = (run_source(source, opening_ops=0, sabotage=how) for how in (None, no_fast_path))
+    assert [(finding.code, finding.since) for finding in fast.alarms] == [("non-finite", 500)]
+    assert (fast.alarms[0].message, fast.alarms[0].site.line) == (slow.alarms[0].message, slow.alarms[0].site.line)
+
+
+def test_a_direct_call_of_autograd_is_seen_after_a_fast_backward_has_raised():
+    source = """
+    net = nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+    for step in range(300):
+        optimizer.zero_grad()
+        loss = net(torch.randn(16, 4)).square().mean()
+        step == 200 and loss.register_hook(lambda _: 1 / 0)
+        try:
+            loss.backward()
+        except ZeroDivisionError:
+            torch.autograd.backward(net(torch.randn(16, 4)).square().mean())
+        optimizer.step()
+    """
+    assert run_source(source, opening_ops=0).processes[0].backwards == 301
+
+
 NETS = """
 def mlp(outputs):
     net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, outputs))

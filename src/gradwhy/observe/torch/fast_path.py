@@ -367,8 +367,7 @@ class FastPath(Collector):
         self._turns = []
         if opened:
             observer.stepping.reopen(*opened)
-        if phase in _BETWEEN_MOVES:
-            self._skims.go_on()
+        self._skims.go_on(at_once=False)
         if self._evidence.time >= self._began + SHORTEST:
             self._rest = 0
         else:

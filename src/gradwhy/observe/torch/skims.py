@@ -50,7 +50,7 @@ class Skims(LoopPart, Collector):
     def begin_route(self) -> None:
         time = self._evidence.time
         self._mode.route = Route() if time > 1 else None  # a large model is only traced twice
-        self.is_on = time >= self.begin and not self._loop.tracing
+        self.is_on = self.begin <= time < self._loop.schedule.next_trace and not self._loop.tracing
         self._known = self._known if self.is_on else 0
         self.go_on()
 
@@ -62,16 +62,19 @@ class Skims(LoopPart, Collector):
             self.is_on, self._known = False, self._known + 1 if self._traces[route.mark] >= OFTEN else 0
             self.pause()
             if time >= loop.schedule.next_trace and self._known >= loop.glances.round and not self._are_traces_needed():
-                loop.schedule.put_off_trace(time - loop.glances.round)
+                loop.schedule.put_off_trace(time - self._known)
+                self._known = 0
 
     def pause(self) -> None:
         self._mode.skim_length = 0
         self._loop.place_mode()
 
-    def go_on(self) -> None:
+    def go_on(self, at_once: bool = True) -> None:
+        """Inside an op, it must be left to the loop to put the mode back."""
         if self.is_on:
             self._mode.skim_length = self._longest + 1
-            self._loop.place_mode()
+            if at_once:
+                self._loop.place_mode()
 
     def _are_traces_needed(self) -> bool:
         return any(collector.needs_traces() for collector in self._loop.collectors)
