@@ -65,18 +65,26 @@ def test_same_evidence(name):
 SMOOTH = """
 net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
 optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
-for step in range({steps}):
+for step in range(560):
     x = torch.randn(16, 4)
-    y = x[:, :1].sin().index_fill(0, torch.tensor(0), float("nan") if step == 500 else 0.0)
+    y = x[:, :1].sin().index_fill(0, torch.tensor(0), float("nan") if {when} else 0.0)
     optimizer.zero_grad()
     error = net(x) - y
-    (error * error)[1:].mean().backward()
+    (error * error)[1:]{hide}.mean().backward()
+    {between}
     optimizer.step()
 """
+UNREAD = {
+    "handed on to the next loss": {},
+    "hidden from the next loss": {"hide": ".nan_to_num()"},
+    "taken out": {"when": "step >= 500", "between": "for p in net.parameters(): p.grad.nan_to_num_()"},
+    "before another backward": {"between": "net(x).abs().mean().backward()"},
+}
 
 
-def test_a_gradient_that_was_not_read_is_still_blamed_for_its_nan_at_its_own_step():
-    source = SMOOTH.format(steps=520)
+@pytest.mark.parametrize("name", [pytest.param(key, marks=[pytest.mark.slow] * bool(UNREAD[key])) for key in UNREAD])
+def test_a_nan_from_a_smooth_graph_is_blamed_on_its_own_backward_and_step(name):
+    source = SMOOTH.format(**{"when": "step == 500", "hide": "", "between": ""} | UNREAD[name])
     fast, slow = (run_source(source, opening_ops=0, sabotage=how) for how in (None, no_fast_path))
     assert [(finding.code, finding.since) for finding in fast.alarms] == [("non-finite", 500)]
     assert (fast.alarms[0].message, fast.alarms[0].site.line) == (slow.alarms[0].message, slow.alarms[0].site.line)

@@ -36,6 +36,13 @@ FAULTS = {
         "inert-loss-term",
         ADDED | {"forward": "with torch.set_grad_enabled(not late): term = h.square().mean()"},
     ),
+    **{
+        f"a new op at every {parity} step": (
+            "inert-loss-term",
+            ADDED | {"steps": 2600, "forward": f"term = h.detach().std() if late and step % 2 == {rest} else 0"},
+        )
+        for rest, parity in enumerate(["even", "odd"])
+    },
     "an op after the step": ("update-overwritten", {"steps": 3300, "after": "late and second.reset_parameters()"}),
     "only other values": (
         "not-improving",

@@ -7,7 +7,7 @@ and at any event that needs the tracker, the fast path ends, and the tracker is 
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import inf, isfinite
 from types import CodeType, FrameType
 from typing import Any
@@ -163,8 +163,9 @@ class FastPath(Collector):
             return
         self._on_host = all(map(measure.on_host, tensors.values()))
         references = {weight: known.reference(tensor) for weight, tensor in tensors.items()}
-        to_read = self._non_finite.sentinel_to_read if self._on_host else lambda _: None
-        self._turns = [_Turn(move, references, to_read(getattr(move, "path", None))) for move in cycle]
+        paths: set[Hashable] = {move.path for move in cycle if isinstance(move, Pass) and self._on_host}
+        sentinels = self._non_finite.sentinels_to_read(paths)
+        self._turns = [_Turn(move, references, sentinels.get(getattr(move, "path", None))) for move in cycle]
         for turn, following in itertools.pairwise([*self._turns, self._turns[0]]):
             turn.following = following
         self._turn, self._began, self.phase = self._turns[0], self._evidence.time, WAITING
@@ -360,8 +361,8 @@ class FastPath(Collector):
         observer.guard.first, self.phase, self.opened = None, OFF, None
         self._turn, self._before, self._loss, self.in_scaler = _NO_TURN, (), None, False
         self._book()
-        for each in reversed(self._turns) if self._on_host else ():
-            if each.kind is Pass:
+        for each in self._turns if self._on_host else ():
+            if each.kind is Pass and each.sentinel is None:
                 self._non_finite.check_unread(each.move.where)
         self._turns[-1].following = _NO_TURN  # a ring would keep its weak references until it is collected
         self._turns = []

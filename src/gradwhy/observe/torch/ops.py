@@ -61,6 +61,8 @@ HAZARDS: dict[str, Callable[[dict[str, Any]], Any]] = {
 }
 # Those whose derivative can be infinite where their value is finite.
 STEEP_NODES = names("SqrtBackward0 AcosBackward0 AsinBackward0 PowBackward0 Atan2Backward0")
+# Those that can keep a NaN out of the loss.
+HIDING_NODES = names("NanToNumBackward0 NansumBackward0 WhereBackward0 MaskedFillBackward0 MaskedSelectBackward0")
 
 _SYNONYMS = {
     "subtract": "sub",

@@ -14,6 +14,7 @@ from gradwhy.observe.torch.route import Route
 
 OFTEN = 8  # traces, which is as many as any rule wants of one thing
 MAX_ROUTES = 256
+DISTRUST = 4  # after an unknown route, there is no skim until the run is this many times as long
 
 
 class Skims(LoopPart, Collector):
@@ -22,7 +23,7 @@ class Skims(LoopPart, Collector):
         self._mode = mode
         self._traces: Counter[int] = Counter()  # by the route's mark
         self._longest = 0  # of those routes
-        self._traced_at = 0
+        self._traced_at = self._trusted_from = 0
         self._is_promising = False  # nothing stood in the way at the last trace
         self._known = 0  # routes in a row, of this skim
         self.is_on = False  # since the last backward
@@ -31,7 +32,7 @@ class Skims(LoopPart, Collector):
     def begin(self) -> float:
         """The time of the backward after which the next one begins. A run is traced each time that it has doubled."""
         due, glances = self._loop.schedule.next_trace, self._loop.glances
-        may_suffice = self._is_promising and glances.sufficed and due < 2 * self._traced_at
+        may_suffice = self._is_promising and glances.sufficed and self._trusted_from <= due < 2 * self._traced_at
         return due - glances.round if may_suffice else math.inf
 
     def before_backward(self, backward: Backward) -> None:
@@ -56,14 +57,21 @@ class Skims(LoopPart, Collector):
 
     def end_route(self, time: int) -> None:
         """Before the backward of this time. The trace that is due after it is put off, if it would show nothing."""
-        route, loop = self._mode.route, self._loop
-        self._mode.route = None
+        route, self._mode.route = self._mode.route, None
         if self.is_on and route is not None:
             self.is_on, self._known = False, self._known + 1 if self._traces[route.mark] >= OFTEN else 0
             self.pause()
-            if time >= loop.schedule.next_trace and self._known >= loop.glances.round and not self._are_traces_needed():
-                loop.schedule.put_off_trace(time - self._known)
-                self._known = 0
+            if time >= self._loop.schedule.next_trace:
+                self._conclude(time)
+
+    def _conclude(self, time: int) -> None:
+        schedule, known, self._known = self._loop.schedule, self._known, 0
+        if known < self._loop.glances.round:
+            # What was seen may only come every few steps, and the one step of a routine trace would miss it.
+            schedule.request_trace(time, self._evidence.steps)
+            self._trusted_from = DISTRUST * time
+        elif not self._are_traces_needed():
+            schedule.put_off_trace(time - known)
 
     def pause(self) -> None:
         self._mode.skim_length = 0

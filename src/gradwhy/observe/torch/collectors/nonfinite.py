@@ -1,6 +1,7 @@
 """Notice a NaN or an infinity at once, and find its op in torch's graph even if the step was not traced."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -18,6 +19,7 @@ from gradwhy.observe.torch.nodes import leaves_below, model_graph
 from gradwhy.observe.tracker import Pair
 
 MAX_SHAPES = 8
+_TELLING_NODES = ops.STEEP_NODES | ops.HIDING_NODES  # with these, it is too late a step later
 
 
 class TorchNonFinite(NonFinite):
@@ -46,17 +48,23 @@ class TorchNonFinite(NonFinite):
         """That the fast path has read."""
         self._bad_loss.samples += count
 
-    def sentinel_to_read(self, path: Hashable) -> Weight | None:
-        """After each backward on the fast path. Only a steep op can be named then, and not a step later."""
-        sentinel = self._sentinels.get(path)
-        is_urgent = sentinel and (sentinel.born_non_finite or not ops.STEEP_NODES.isdisjoint(self._shapes[path][0]))
-        return sentinel if is_urgent else None
+    def sentinels_to_read(self, paths: set[Hashable]) -> dict[Hashable, Weight]:
+        """After each backward of a cycle on the fast path. For the others, the next loss tells just as much."""
+        sentinels = {path: self._sentinels[path] for path in paths if path in self._sentinels}
+        lines = Counter(sentinels.values())
+        return {
+            path: weight
+            for path, weight in sentinels.items()
+            if lines[weight] > 1  # which of them it was would be lost
+            or weight.gradient_read  # other code may take the NaN out
+            or weight.born_non_finite
+            or not _TELLING_NODES.isdisjoint(self._shapes[path][0])
+        }
 
     def check_unread(self, where: CallStack) -> None:
         """When the fast path ends. A NaN ends it at once, because the step hands it on to the next loss."""
         sentinel = self._sentinels.get(where.path)
-        tensor = None if sentinel is None or self._tracker.spoilt else self._registry.weights.at(sentinel.key)
-        if tensor is None or self.sentinel_to_read(where.path):
+        if sentinel is None or self._tracker.spoilt or (tensor := self._registry.weights.at(sentinel.key)) is None:
             return
         was_stepped = is_bad(measure.largest(tensor))
         if was_stepped or (tensor.grad is not None and is_bad(measure.largest(tensor.grad))):

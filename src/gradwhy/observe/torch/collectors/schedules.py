@@ -48,18 +48,17 @@ class SchedulesCollector(Collector):
         def step(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
-            plan = self._records.get(args[0]) if len(args) == 1 and not (kwargs or self._building) else None
-            try:
-                if plan and plan.steps & (plan.steps + 1) and not plan.told_position:  # no power of two comes next
-                    result = original(args[0])
-                    guard.count(self._note_step, args[0], plan)
-                    return result
-                # A warning, such as torch's about the order of the first steps, names its caller.
+            try:  # a warning, such as torch's about the order of the steps, names its caller
                 result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            guard.run(self._stepped, args[0], any(each is not None for each in (*args[1:], *kwargs.values())))
+            has_argument = bool(args[1:] or kwargs) and any(each is not None for each in (*args[1:], *kwargs.values()))
+            plan = self._records.get(args[0])
+            if plan and not (has_argument or plan.told_position or self._building) and (plan.steps + 1).bit_count() > 1:
+                guard.count(self._note_step, args[0], plan)
+            else:
+                guard.run(self._stepped, args[0], has_argument)
             return result
 
         private.never_compile(step, callees=False)
