@@ -227,3 +227,24 @@ def test_a_dict_that_another_thread_fills_does_not_end_the_watching():
     outcome = run_source(source)
     check_healthy(outcome)
     assert outcome.stdout == "True\n"
+
+
+MASKED = """
+net = nn.Linear(4, 3)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for step in range(400):
+    x = torch.randn(64, 4)
+    if step == {when}:
+        with torch.no_grad():
+            net.bias[{index}] = -float("inf")
+    optimizer.zero_grad()
+    F.cross_entropy(net(x), (x[:, 0] > 0).long()).backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("when", [5, 200])
+@pytest.mark.parametrize(("index", "codes"), [(2, []), (1, ["non-finite"])], ids=["unused", "used"])
+def test_a_class_may_be_ruled_out_in_the_middle_of_a_run_unless_it_is_a_target(when, index, codes):
+    outcome = run_source(MASKED.format(when=when, index=index), opening_ops=0)
+    assert [finding.code for finding in outcome.alarms] == codes

@@ -154,6 +154,8 @@ class Tracker:
         as_stepped = stepped is not None and now.same(stepped)
         if old is None or not as_stepped:
             self._check_finite(tensor, weight, now, first=old is None)
+            if record.non_finite and self._is_masked(record, now):
+                record.non_finite, weight.born_non_finite = False, True
         if old is None:
             return False
         as_before = now.same(old)
@@ -200,6 +202,11 @@ class Tracker:
             record.non_finite = not math.isfinite(self._measures.largest(tensor) or 0.0)
         else:
             record.non_finite = not math.isfinite(largest_in(now.values))
+
+    def _is_masked(self, record: Parameter, now: Fingerprint) -> bool:
+        """Other code has put in minus infinity, as to rule out a class, and no loss or gradient has suffered."""
+        has_suffered = record.overflow.hits or (self._evidence.bad_loss and self._evidence.bad_loss.hits)
+        return not has_suffered and now.values.min() == -math.inf and now.values.max() < math.inf
 
     def start_sampling(self) -> None:
         if not self.sampling:
