@@ -122,6 +122,6 @@ print(torch._C._len_torch_function_stack())
     [("for _ in range(200): net(x).tanh()", "0"), ("with contextlib.suppress(RuntimeError): x @ x", "1")],
     ids=["evaluation", "error"],
 )
-def test_a_loop_that_ends_during_a_skim_leaves_no_mode_behind(then, modes):
+def test_the_mode_of_a_skim_is_lifted_when_it_is_spent_and_is_never_doubled(then, modes):
     outcome = run_source(LEAVING.format(then=then), sabotage=print_at_skim)
     assert outcome.stdout.split() == ["1", modes]

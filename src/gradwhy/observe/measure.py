@@ -35,7 +35,7 @@ def widened(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def subset_of(flat: NDArray[Any]) -> NDArray[Any]:
-    return widened(flat if flat.size <= SUBSET_SIZE else flat[:: subset_stride(flat.size)])
+    return widened(flat[:: subset_stride(flat.size)])
 
 
 def largest_in(flat: NDArray[Any]) -> float:

@@ -3,7 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from gradwhy.observe.trace.vocabulary import names
+
+SCALER_FILE = torch.amp.GradScaler.update.__code__.co_filename  # its ops are no part of the model
 
 # These give no warning, and call nothing that is hooked.
 QUIET = names(

@@ -7,9 +7,7 @@ import torch
 from torch import nn
 
 from gradwhy.observe.torch.calls import tensors_in
-from gradwhy.observe.torch.ops import Spec
-
-_SCALER = torch.amp.GradScaler.update.__code__.co_filename
+from gradwhy.observe.torch.ops import SCALER_FILE, Spec
 
 
 class Route:
@@ -18,7 +16,7 @@ class Route:
 
     def add(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> None:
         """What the fast path hides or adds is left out: a scaler's own ops, and the reading of `.grad`."""
-        if caller is None or caller.f_code.co_filename == _SCALER or (spec.name == "grad" and not spec.assigns):
+        if caller is None or caller.f_code.co_filename == SCALER_FILE or (spec.name == "grad" and not spec.assigns):
             return
         operands = tensors_in((*args, *kwargs.values()))
         kinds = [(each.requires_grad, type(each) is nn.Parameter and id(each)) for each in operands]

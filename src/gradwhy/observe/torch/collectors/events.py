@@ -18,10 +18,10 @@ from gradwhy.observe.source import lookup, sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import private
 from gradwhy.observe.torch.models import parameters_below
+from gradwhy.observe.torch.ops import SCALER_FILE
 from gradwhy.observe.trace.dataflow import Gap
 
 _NO_GRAD = torch.no_grad.__enter__.__code__
-_SCALER = torch.amp.GradScaler.update.__code__.co_filename
 _DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
 
 
@@ -90,7 +90,7 @@ class Events:
         block = None
         if switcher.f_code is _NO_GRAD and (frame := switcher.f_back) and (caller := frame.f_back):
             code = frame.f_code
-            if code.co_filename == _SCALER:
+            if code.co_filename == SCALER_FILE:
                 return True
             if sites.known_kind(code.co_filename) == sites.USER:
                 block = code, frame.f_lasti, caller.f_code, caller.f_lasti

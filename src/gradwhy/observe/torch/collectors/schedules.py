@@ -48,12 +48,12 @@ class SchedulesCollector(Collector):
         def step(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
+            has_argument = bool(args[1:] or kwargs) and any(each is not None for each in (*args[1:], *kwargs.values()))
             try:  # a warning, such as torch's about the order of the steps, names its caller
                 result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            has_argument = bool(args[1:] or kwargs) and any(each is not None for each in (*args[1:], *kwargs.values()))
             plan = self._records.get(args[0])
             if plan and not (has_argument or plan.told_position or self._building) and (plan.steps + 1).bit_count() > 1:
                 guard.count(self._note_step, args[0], plan)
@@ -120,26 +120,23 @@ class SchedulesCollector(Collector):
         evidence = self._loop.evidence
         plan.steps += 1
         plan.last_update, plan.previous_time, plan.time = evidence.steps, plan.time, evidence.time
-        position, groups = vars(scheduler).get("last_epoch"), scheduler.optimizer.param_groups
-        plan.position = float(position) if type(position) is int else _number(position) or 0
-        rate = groups[0].get("lr") if groups else None
-        if (type(rate) is not float and (rate := _number(rate)) is None) or rate == plan.rate:
-            return
-        if rate > (plan.rate or 0.0):
-            plan.rises, plan.peak_rate = plan.rises + 1, max(plan.peak_rate, rate)
-        else:
-            plan.last_fall = plan.steps
-        plan.rate = rate
-        if plan.low_since or rate <= 0.101 * plan.peak_rate:
-            _note_low_rate(plan, rate)
+        plan.position = _number(vars(scheduler).get("last_epoch")) or 0
+        if (rate := _rate(scheduler)) is not None and rate != plan.rate:
+            _note_rate(plan, rate)
 
 
-def _note_low_rate(plan: Scheduler, rate: float) -> None:
-    decades = 0
-    while decades < DECADES and rate <= 1.01 * plan.peak_rate / 10 ** (decades + 1):
-        decades += 1
-    if decades != len(plan.low_since):
-        plan.low_since = {n: plan.low_since.get(n, plan.steps) for n in range(1, decades + 1)}
+def _note_rate(plan: Scheduler, rate: float) -> None:
+    if rate > (plan.rate or 0.0):
+        plan.rises += 1
+    else:
+        plan.last_fall = plan.steps
+    plan.rate, plan.peak_rate = rate, max(plan.peak_rate, rate)
+    if plan.low_since or rate <= 0.101 * plan.peak_rate:
+        decades = 0
+        while decades < DECADES and rate <= 1.01 * plan.peak_rate / 10 ** (decades + 1):
+            decades += 1
+        if decades != len(plan.low_since):
+            plan.low_since = {n: plan.low_since.get(n, plan.steps) for n in range(1, decades + 1)}
 
 
 def _rate(scheduler: Any) -> float | None:
