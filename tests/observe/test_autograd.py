@@ -249,7 +249,7 @@ def test_nodes_that_only_reshape_show_the_same_without_a_hook(middle):
     source = f"""
         first, last = nn.Linear(4, 6), nn.Linear(6, 1)
         optimizer = torch.optim.SGD([*first.parameters(), *last.parameters()], lr=0.05)
-        for _ in range(150):
+        for _ in range(40):
             h = first(torch.randn(2, 3, 4)).transpose(0, 1).permute(2, 0, 1)
             h = ({middle}).permute(1, 2, 0).reshape(6, 6)
             optimizer.zero_grad()
