@@ -1,12 +1,12 @@
 """A glance stands in for a routine sample. It must hide nothing that the sample would have shown."""
 
 import pytest
-from answers import check_healthy
+from answers import check_faulty, check_healthy
 from harness import run_source
 
 from gradwhy.observe import schedule
 
-START = 600
+START = 300  # samples are as far apart by then as they get in a short run
 LOOP = """
 first, second, teacher = nn.Linear(4, 8), nn.Linear(8, 1), nn.Linear(4, 1).requires_grad_(False)
 one, other = (torch.optim.Adam(layer.parameters(), lr=1e-3) for layer in (first, second))
@@ -39,7 +39,7 @@ FAULTS = {  # by the streak that shows each
 }
 
 
-def script(steps=900, passes=1, **changes):
+def script(steps=600, passes=1, **changes):
     return LOOP.format(steps=steps, start=START, passes=passes, **PLAIN | changes)
 
 
@@ -67,7 +67,7 @@ def test_a_loop_that_learns_is_seldom_sampled_and_keeps_its_bits(passes):
 
 
 def test_a_history_gets_all_its_samples():
-    assert len(sampled_steps(script(), history=True)) > 800 / schedule.SAMPLE_GAP
+    assert len(sampled_steps(script(), history=True)) > 500 / schedule.SAMPLE_GAP
 
 
 def test_so_does_a_weight_that_other_code_writes():
@@ -84,6 +84,12 @@ def test_a_late_fault_is_seen_within_the_gap_between_samples(symptom):
     assert [(f.code, f.site.line) for f in glanced.alarms] == [(f.code, f.site.line) for f in sampled.alarms]
     streak = getattr(next(iter(glanced.processes[0].parameters.values())), symptom.split()[0])
     assert streak.count and START <= streak.since_step <= START + schedule.SAMPLE_GAP
+
+
+@pytest.mark.parametrize("sabotage", [None, no_glances])
+def test_a_late_clearing_in_place_is_traced_before_any_routine_trace(sabotage):
+    source = script(steps=START + schedule.SAMPLE_GAP + 16, **FAULTS["cleared"][1])
+    check_faulty(run_source(source, opening_ops=0, sabotage=sabotage), ["grad-cleared"], ["grad.zero_()"])
 
 
 def test_a_trace_that_sees_a_weight_drawn_afresh_is_sampled():

@@ -425,7 +425,7 @@ class Tracker:
             self._note_cleared(weight, empty, self._cleared_since_backward())
 
     def _note_cleared(self, weight: Weight, cleared: bool, by: CallStack | None) -> None:
-        self.note(weight.record.cleared, cleared)
+        self._watch(weight.record.cleared, cleared)
         if cleared and by is not None:
             weight.record.cleared_at = by.site()
 
