@@ -4,7 +4,8 @@ import math
 
 from gradwhy.evidence import Mark, Origin
 from gradwhy.observe.collector import Collector, Step
-from gradwhy.observe.loop import LoopPart
+from gradwhy.observe.loop import Loop, LoopPart
+from gradwhy.observe.registry import Weight
 from gradwhy.observe.trace import vocabulary
 from gradwhy.observe.trace.dataflow import Op
 
@@ -16,15 +17,26 @@ def is_bad(value: float | None) -> bool:
 class NonFinite(LoopPart, Collector):
     """A framework's subclass finds the op. The tracker's `spoilt` says that a row of bad gradients has begun."""
 
+    def __init__(self, loop: Loop) -> None:
+        super().__init__(loop)
+        self._bad_before_step: set[Weight] = set()
+
     def is_steady(self) -> bool:
         return not self._tracker.spoilt
 
+    def before_step(self, step: Step) -> None:
+        """A NaN may lie in a weight for good, as in an embedding's unused row. No later step is to blame for it."""
+        if self._tracker.sampling:
+            self._bad_before_step = {weight for _, weight in step.pairs if weight.record.non_finite}
+
     def after_step(self, step: Step) -> None:
-        pairs, site = step.pairs, step.state.record.step_site
+        pairs, site, old = step.pairs, step.state.record.step_site, self._bad_before_step
 
         def check() -> None:
-            if not self._tracker.spoilt and any(weight.record.non_finite and weight.step_moved for _, weight in pairs):
-                self._set(Origin("step", "", site, 0))
+            bad = {weight for _, weight in pairs if weight.record.non_finite and weight.step_moved}
+            if bad and not self._tracker.spoilt:
+                unknown = Origin("unknown", "", self._evidence.last_backward, 0, exact=False)
+                self._set(Origin("step", "", site, 0) if bad - old else unknown)
                 self._tracker.spoilt = True
 
         if self._tracker.sampling:
