@@ -63,31 +63,40 @@ def test_same_evidence(name):
 
 
 SMOOTH = """
-net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
-optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+table, net = nn.Embedding(3, 2), nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+optimizer = torch.optim.Adam([{more}*net.parameters()], lr=1e-3, fused={fused})
+scaler = torch.amp.GradScaler("cpu", enabled={scaled})
 for step in range(560):
     x = torch.randn(16, 4)
-    y = x[:, :1].sin().index_fill(0, torch.tensor(0), float("nan") if {when} else 0.0)
     optimizer.zero_grad()
-    error = net(x) - y
-    (error * error)[1:]{hide}.mean().backward()
+    out, rows = net(x), table(torch.tensor([int(step != 500), 2]))
+    if step {when} 500:
+        {spoilt}.register_hook(lambda gradient: gradient.index_fill(0, torch.tensor(0), torch.nan))
+    scaler.scale(F.mse_loss(out{hide}, x[:, :1].sin()){term}).backward()
     {between}
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
 """
+SPOILT = dict.fromkeys(["more", "hide", "term", "between"], "")
+SPOILT |= {"when": "==", "spoilt": "out", "scaled": False, "fused": False}
 UNREAD = {
     "handed on to the next loss": {},
     "hidden from the next loss": {"hide": ".nan_to_num()"},
-    "taken out": {"when": "step >= 500", "between": "for p in net.parameters(): p.grad.nan_to_num_()"},
+    "taken out": {"when": ">=", "between": "for p in net.parameters(): p.grad.nan_to_num_()"},
     "before another backward": {"between": "net(x).abs().mean().backward()"},
+    "in a row that is not used again": {"more": "table.weight, ", "spoilt": "rows", "term": " + (rows * rows).mean()"},
+    "in steps that a scaler skips": {"when": ">=", "scaled": True},
+    "in steps that a fused optimizer skips": {"when": ">=", "scaled": True, "fused": True},
 }
 
 
 @pytest.mark.parametrize("name", [pytest.param(key, marks=[pytest.mark.slow] * bool(UNREAD[key])) for key in UNREAD])
 def test_a_nan_from_a_smooth_graph_is_blamed_on_its_own_backward_and_step(name):
-    source = SMOOTH.format(**{"when": "step == 500", "hide": "", "between": ""} | UNREAD[name])
+    source = SMOOTH.format(**SPOILT | UNREAD[name])
     fast, slow = (run_source(source, opening_ops=0, sabotage=how) for how in (None, no_fast_path))
-    assert [(finding.code, finding.since) for finding in fast.alarms] == [("non-finite", 500)]
-    assert (fast.alarms[0].message, fast.alarms[0].site.line) == (slow.alarms[0].message, slow.alarms[0].site.line)
+    assert [finding.code for finding in fast.alarms] == ["step-skipped" if "skips" in name else "non-finite"]
+    assert fast.processes[0].origin.step == 500
+    assert len({(each.alarms[0].message, each.alarms[0].site.line, each.alarms[0].since) for each in (fast, slow)}) == 1
 
 
 def test_a_direct_call_of_autograd_is_seen_after_a_fast_backward_has_raised():

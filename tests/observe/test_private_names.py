@@ -64,6 +64,27 @@ def test_inside_a_custom_function_and_the_engine():
         assert not private.in_custom_function()
 
 
+def test_only_a_fused_optimizer_skips_a_step_by_itself():
+    weights = list(nn.Linear(2, 2).parameters())
+    assert [private.skips_by_itself(torch.optim.Adam(weights, fused=fused)) for fused in (True, False)] == [True, False]
+
+
+def test_each_spreading_node_hands_on_a_nan():
+    ones, labels, layers = torch.ones(2, 2), torch.tensor([1, 1]), nn.functional
+    operations = [
+        *(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.LayerNorm(2), lambda x: nn.Conv1d(2, 1, 1)(x.view(1, 2, 2))),
+        *(nn.ReLU(), nn.LeakyReLU(), nn.GELU(), nn.SiLU(), nn.Tanh(), nn.Sigmoid()),
+        lambda x: -((0 * x + 1 - x) / 2).t().transpose(0, 1).permute(1, 0).mean(),
+        lambda x: (x.view(1, 2, 2) @ ones).sum(),
+        lambda x: layers.cross_entropy(x, labels),
+        lambda x: layers.mse_loss(x, ones),
+        lambda x: layers.binary_cross_entropy_with_logits(x, ones),
+    ]
+    results = [operation(torch.tensor([[torch.nan, 1], [2, 3]], requires_grad=True)) for operation in operations]
+    assert all(result.isnan().any() for result in results)
+    assert {node.name().rpartition("::")[2] for node in nodes.model_graph(results)} >= ops.SPREADING_NODES
+
+
 def test_sequence_numbers_versions_and_views():
     x = torch.ones(2, requires_grad=True)
     first = private.next_sequence_number()

@@ -10,7 +10,7 @@ from gradwhy.launch.options import Options
 FIRST_SAMPLES = 2
 DENSE_SAMPLES = 12  # a sample is due at every backward until then, unless there are many tensors
 SAMPLE_GAP, GLANCE_GAP = 64, 52  # the second makes up for the routine traces that are then no samples
-TRACE_GAP = 360
+TRACE_GAP, SKIM_GAP = 360, 300  # a skim is cheap, and the trace that it asks for takes some steps
 LONG_RUN = 2048  # backward passes, after which both gaps widen with the run's length
 WIDEST = 4  # times
 LONGEST_WINDOW = 24  # backward passes that a window waits for its updates
@@ -145,9 +145,9 @@ class Schedule:
         if not (self._opening or asked or self._trace.covers(time, step)):
             return False
         self.thorough = self._opening or asked or self._asked.covers(time, step)
-        self.put_off_trace(time)
+        self.put_off_trace(time, TRACE_GAP)
         return True
 
-    def put_off_trace(self, time: int) -> None:
+    def put_off_trace(self, time: int, widest: int) -> None:
         gap = max(time * 2 // 3, self._graph // HEAVY_OPS_PER_PASS, 2 * self._rest)
-        self.next_trace = time + 2 + min(gap, _widened(TRACE_GAP, time))
+        self.next_trace = time + 2 + min(gap, _widened(widest, time))

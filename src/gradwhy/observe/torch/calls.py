@@ -42,6 +42,12 @@ class OpHooks:
             self.by_name[name].append(hook)
 
 
+def operands_of(spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors whose values an op uses."""
+    tensors = [] if spec.name in ops.SHAPE_ONLY else tensors_in((*args, *kwargs.values()))
+    return tensors[:1] if spec.name in ops.FIRST_ONLY else tensors[1:] if spec.name == "new_tensor" else tensors
+
+
 def tensors_in(values: Any, depth: int = 3) -> list[Tensor]:
     found = []
     for value in values:

@@ -164,7 +164,7 @@ class FastPath(Collector):
         self._on_host = all(map(measure.on_host, tensors.values()))
         references = {weight: known.reference(tensor) for weight, tensor in tensors.items()}
         paths: set[Hashable] = {move.path for move in cycle if isinstance(move, Pass) and self._on_host}
-        sentinels = self._non_finite.sentinels_to_read(paths)
+        sentinels = self._non_finite.sentinels_to_read(paths, [m.optimizer() for m in cycle if isinstance(m, Update)])
         self._turns = [_Turn(move, references, sentinels.get(getattr(move, "path", None))) for move in cycle]
         for turn, following in itertools.pairwise([*self._turns, self._turns[0]]):
             turn.following = following

@@ -1,13 +1,14 @@
 """What gradwhy knows about torch's ops by name. All else is learned from their results."""
 
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
 
 from gradwhy.observe.trace.vocabulary import names
 
-SCALER_FILE = torch.amp.GradScaler.update.__code__.co_filename  # its ops are no part of the model
+_SCALER_FILE = torch.amp.GradScaler.update.__code__.co_filename
 
 # These give no warning, and call nothing that is hooked.
 QUIET = names(
@@ -65,8 +66,13 @@ HAZARDS: dict[str, Callable[[dict[str, Any]], Any]] = {
 }
 # Those whose derivative can be infinite where their value is finite.
 STEEP_NODES = names("SqrtBackward0 AcosBackward0 AsinBackward0 PowBackward0 Atan2Backward0")
-# Those that can keep a NaN out of the loss.
-HIDING_NODES = names("NanToNumBackward0 NansumBackward0 WhereBackward0 MaskedFillBackward0 MaskedSelectBackward0")
+# Those of ops that have no steep spot, and hand on a NaN from any element. `nll_loss` does after its `log_softmax`.
+SPREADING_NODES = RESHAPING_NODES | names(
+    """AccumulateGrad AddmmBackward0 MmBackward0 ConvolutionBackward0 NativeBatchNormBackward0 NativeLayerNormBackward0
+    ReluBackward0 LeakyReluBackward0 GeluBackward0 SiluBackward0 TanhBackward0 SigmoidBackward0 LogSoftmaxBackward0
+    AddBackward0 SubBackward0 MulBackward0 DivBackward0 NegBackward0 MeanBackward0 SumBackward0 MseLossBackward0
+    NllLossBackward0 BinaryCrossEntropyWithLogitsBackward0"""
+)
 
 _SYNONYMS = {
     "subtract": "sub",
@@ -83,6 +89,11 @@ _SYNONYMS = {
     "index": "__index__",
 }
 _OPERATORS = names("add sub mul div truediv floordiv pow matmul mod and or xor")
+
+
+def is_scalers(frame: FrameType | None) -> bool:
+    """Whether it is a gradient scaler's, whose ops are no part of the model."""
+    return frame is not None and frame.f_code.co_filename == _SCALER_FILE
 
 
 class Spec:

@@ -268,6 +268,11 @@ def script_like(replacement: Callable[..., Any], original: Callable[..., Any]) -
         weakref.finalize(replacement, table.pop, id(replacement), None)
 
 
+def skips_by_itself(optimizer: Any) -> bool:
+    """A scaler steps a fused optimizer even on overflow, and that then does nothing."""
+    return bool(getattr(optimizer, "_step_supports_amp_scaling", False))
+
+
 def in_autocast() -> bool:
     """Whether any block is open, on whatever device. Its cache of casts lasts until the outermost one ends."""
     torch.autocast_increment_nesting()

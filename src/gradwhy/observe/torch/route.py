@@ -1,24 +1,33 @@
-"""The ops between two backward passes, as one number: which ran, from which lines, on which weights and graphs."""
+"""The ops between two backward passes, as one number: which ran, from which lines, and what each was given."""
 
 from types import FrameType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from gradwhy.observe.torch.calls import tensors_in
-from gradwhy.observe.torch.ops import SCALER_FILE, Spec
+from gradwhy.observe.torch import nodes, private
+from gradwhy.observe.torch.calls import operands_of
+from gradwhy.observe.torch.ops import Spec, is_scalers
 
 
 class Route:
     def __init__(self) -> None:
         self.mark = self.length = 0
+        self._first_node = private.next_sequence_number()
 
     def add(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> None:
         """What the fast path hides or adds is left out: a scaler's own ops, and the reading of `.grad`."""
-        if caller is None or caller.f_code.co_filename == SCALER_FILE or (spec.name == "grad" and not spec.assigns):
+        if caller is None or is_scalers(caller) or (spec.name == "grad" and not spec.assigns):
             return
-        operands = tensors_in((*args, *kwargs.values()))
-        kinds = [(each.requires_grad, type(each) is nn.Parameter and id(each)) for each in operands]
-        self.mark = hash((self.mark, spec, id(caller.f_code), caller.f_lineno, torch.is_grad_enabled(), *kinds))
+        operands = map(self._describe, operands_of(spec, args, kwargs))
+        self.mark = hash((self.mark, spec, id(caller.f_code), caller.f_lineno, torch.is_grad_enabled(), *operands))
         self.length += 1
+
+    def _describe(self, tensor: Tensor) -> tuple[int, ...]:
+        """Which weight it is, or which op's result. Its sizes may vary from batch to batch; its axes do not."""
+        if type(tensor) is nn.Parameter:
+            return id(tensor), tensor.requires_grad
+        node = nodes.node_of(tensor)
+        made_by = -1 if node is None else max(private.sequence_number(node) + 1 - self._first_node, 0)
+        return made_by, tensor.requires_grad, tensor.dim()

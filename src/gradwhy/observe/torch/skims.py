@@ -9,6 +9,7 @@ from collections import Counter
 
 from gradwhy.observe.collector import Backward, Collector
 from gradwhy.observe.loop import Loop, LoopPart
+from gradwhy.observe.schedule import SKIM_GAP
 from gradwhy.observe.torch.mode import TraceMode
 from gradwhy.observe.torch.route import Route
 
@@ -71,7 +72,7 @@ class Skims(LoopPart, Collector):
             schedule.request_trace(time, self._evidence.steps)
             self._trusted_from = DISTRUST * time
         elif not self._are_traces_needed():
-            schedule.put_off_trace(time - known)
+            schedule.put_off_trace(time - known, SKIM_GAP)
 
     def pause(self) -> None:
         self._mode.skim_length = 0

@@ -15,7 +15,7 @@ from gradwhy.observe.registry import Weight
 from gradwhy.observe.source import sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import measure, nodes, ops, private
-from gradwhy.observe.torch.calls import Call, OpHooks, tensors_in
+from gradwhy.observe.torch.calls import Call, OpHooks, operands_of, tensors_in
 from gradwhy.observe.torch.collectors.aliases import Aliases
 from gradwhy.observe.torch.collectors.events import Events
 from gradwhy.observe.torch.collectors.replicas import Replicas
@@ -70,14 +70,9 @@ class Tracer:
     def _prepare(
         self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
     ) -> Call | None:
-        name = spec.name
-        tensors = [] if name in ops.SHAPE_ONLY else tensors_in((*args, *kwargs.values()))
+        name, tensors = spec.name, operands_of(spec, args, kwargs)
         if any(map(nn.parameter.is_lazy, tensors)):
             return None
-        if name in ops.FIRST_ONLY:
-            del tensors[1:]
-        elif name == "new_tensor":
-            del tensors[:1]
         target = tensors[0] if tensors and (spec.writes or kwargs.get("inplace")) else kwargs.get("out")
         sources = list(map(self._lineage.source, tensors))
         if len(tensors) > 1 and not self.in_step:
@@ -194,7 +189,7 @@ class Tracer:
         weight = self._registry.weights.get(call.tensors[0])
         if weight is None:
             return
-        weight.gradient_read = True
+        weight.gradient_read |= not ops.is_scalers(call.caller)
         if call.spec.assigns:
             self._tracker.gradient_assigned(weight, call.args[1])
         elif isinstance(result, Tensor) and (leaf := call.sources[0]) is not None:

@@ -18,7 +18,7 @@ from gradwhy.observe.source import lookup, sites
 from gradwhy.observe.source.sites import CallStack
 from gradwhy.observe.torch import private
 from gradwhy.observe.torch.models import parameters_below
-from gradwhy.observe.torch.ops import SCALER_FILE
+from gradwhy.observe.torch.ops import is_scalers
 from gradwhy.observe.trace.dataflow import Gap
 
 _NO_GRAD = torch.no_grad.__enter__.__code__
@@ -89,9 +89,9 @@ class Events:
         """Whether it is a scaler's own `no_grad`, or that on the line that switched last, as when an agent acts."""
         block = None
         if switcher.f_code is _NO_GRAD and (frame := switcher.f_back) and (caller := frame.f_back):
-            code = frame.f_code
-            if code.co_filename == SCALER_FILE:
+            if is_scalers(frame):
                 return True
+            code = frame.f_code
             if sites.known_kind(code.co_filename) == sites.USER:
                 block = code, frame.f_lasti, caller.f_code, caller.f_lasti
                 if block == self._switch.block:

@@ -19,7 +19,6 @@ from gradwhy.observe.torch.nodes import leaves_below, model_graph
 from gradwhy.observe.tracker import Pair
 
 MAX_SHAPES = 8
-_TELLING_NODES = ops.STEEP_NODES | ops.HIDING_NODES  # with these, it is too late a step later
 
 
 class TorchNonFinite(NonFinite):
@@ -48,8 +47,9 @@ class TorchNonFinite(NonFinite):
         """That the fast path has read."""
         self._bad_loss.samples += count
 
-    def sentinels_to_read(self, paths: set[Hashable]) -> dict[Hashable, Weight]:
-        """After each backward of a cycle on the fast path. For the others, the next loss tells just as much."""
+    def sentinels_to_read(self, paths: set[Hashable], optimizers: list[Any]) -> dict[Hashable, Weight]:
+        """After each backward of a cycle on the fast path. For the others, the next loss or a skipped step tells."""
+        skips_unseen = self._evidence.scaled and any(map(private.skips_by_itself, optimizers))
         sentinels = {path: self._sentinels[path] for path in paths if path in self._sentinels}
         lines = Counter(sentinels.values())
         return {
@@ -58,11 +58,12 @@ class TorchNonFinite(NonFinite):
             if lines[weight] > 1  # which of them it was would be lost
             or weight.gradient_read  # other code may take the NaN out
             or weight.born_non_finite
-            or not _TELLING_NODES.isdisjoint(self._shapes[path][0])
+            or skips_unseen
+            or not ops.SPREADING_NODES.issuperset(self._shapes[path][0])
         }
 
     def check_unread(self, where: CallStack) -> None:
-        """When the fast path ends. A NaN ends it at once, because the step hands it on to the next loss."""
+        """When the fast path ends. A NaN ends it at once: the step hands it on to the next loss, or is skipped."""
         sentinel = self._sentinels.get(where.path)
         if sentinel is None or self._tracker.spoilt or (tensor := self._registry.weights.at(sentinel.key)) is None:
             return
