@@ -44,6 +44,7 @@ FAULTS = {
         for rest, parity in enumerate(["even", "odd"])
     },
     "an op after the step": ("update-overwritten", {"steps": 3300, "after": "late and second.reset_parameters()"}),
+    "the same ops on another shape": ("loss-broadcast", {"forward": "y = y.reshape([-1] if late else [-1, 1])"}),
     "only other values": (
         "not-improving",
         {"steps": 4000, "forward": "y = y.roll(int(step > 700), 0)"},
@@ -86,6 +87,12 @@ def test_a_late_change_is_traced(name):
     skimmed, traced = (run_source(script(**change), sabotage=how) for how in (None, no_skims))
     assert [finding.code for finding in skimmed.alarms] == [code]
     assert skimmed.alarms[0].site.line == traced.alarms[0].site.line
+
+
+@pytest.mark.slow
+def test_an_op_that_is_given_the_result_of_another_is_a_new_route():
+    rewired, same = (script(**ADDED, forward=f"term = (h.std(), h.var())[{which}]") for which in ("late", "0"))
+    assert traces(run_source(rewired)) >= traces(run_source(same)) + 3
 
 
 def print_at_skim(observer):

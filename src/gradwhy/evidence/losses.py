@@ -176,6 +176,7 @@ class Broadcast(Struct, omit_defaults=True):
     result: tuple[int, ...]
     operands: tuple[int, int] = (0, 1)  # their places in the call
     seen: int = 0
+    streak: Streak = field(default_factory=Streak)  # over the traces of its loss
 
 
 class Objective(Struct, omit_defaults=True):

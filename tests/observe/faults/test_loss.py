@@ -50,6 +50,11 @@ FAULTS = {
         "loss-broadcast",
         "target = y",
     ),
+    "column and vector, late": (
+        regression("((out - y) ** 2).mean()", before="y = y[:, 0] if step >= 300 else y", steps=700),
+        "loss-broadcast",
+        "loss =",
+    ),
     "all ignored": (classifier(before="y = torch.full_like(y, -100)"), "no-targets", "cross_entropy"),
     "all masked": (
         classifier("kept.sum() / mask.sum().clamp(min=1)", before="mask = y > 9").replace(
@@ -96,6 +101,11 @@ HEALTHY = {
     "all pairs": regression("F.softplus(-(out - out[:, 0]) * (y - y[:, 0]).sign()).mean()"),
     "nearest neighbours": regression("(out - y[:, 0]).abs().min(1).values.mean()"),
     "energy distance": regression("2 * (out - y[:, 0]).abs().mean() - (out - out[:, 0]).abs().mean()"),
+    "as many samples as quantiles, now and then": regression(
+        "((out - y) * torch.tensor([0.2, 0.4, 0.6, 0.8])).abs().mean()",
+        before="x, y = (x[:4], y[:4]) if step > 30 and step % 3 == 0 else (x, y)",
+        steps=700,
+    ),
     "a harmless sum": regression("((out - y).square() + x[:, 0].abs()).mean()"),
     "subtracting the gradient": classifier(step=BY_HAND.format("-")),
     "maximised likelihood": classifier(

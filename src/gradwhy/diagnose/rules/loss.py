@@ -9,7 +9,7 @@ from gradwhy.diagnose.context import Context
 from gradwhy.diagnose.progress import Progress
 from gradwhy.diagnose.wording import code, operands
 from gradwhy.evidence import Site
-from gradwhy.evidence.losses import Criterion, Curve, Head, Objective, Trait
+from gradwhy.evidence.losses import Broadcast, Criterion, Curve, Head, Objective, Trait
 from gradwhy.findings import Finding, Level
 from gradwhy.text import words
 from gradwhy.text.words import figure
@@ -194,7 +194,7 @@ def unreachable_target(context: Context, objectives: Objectives) -> Iterator[Fin
 def broadcast(context: Context, objectives: Objectives) -> Iterator[Finding]:
     for objective in objectives.values():
         # The later ones may only follow from the first.
-        for found in [each for each in objective.broadcasts if 2 * each.seen > objective.traces][:1]:
+        for found in [each for each in objective.broadcasts if _is_lasting(each, objective)][:1]:
             texts = operands(found.site, "", "")
             (first, second), names = found.shapes, [texts[place] for place in found.operands]
             one, other = names if all(names) else ("prediction", "target")
@@ -208,7 +208,13 @@ def broadcast(context: Context, objectives: Objectives) -> Iterator[Finding]:
                 stuck=False,
                 label=f"the result has shape {found.result}",
                 notes=["the best that a model can do then is to predict the mean"],
+                since=0 if found.streak.longest else found.streak.first_step,
             )
+
+
+def _is_lasting(found: Broadcast, objective: Objective) -> bool:
+    """In most traces, or in all since it began. In an odd batch, two lengths may be equal by chance."""
+    return 2 * found.seen > objective.traces or (found.streak.holds and not found.streak.longest)
 
 
 def _same_shape(one: str, other: str, first: tuple[int, ...], second: tuple[int, ...]) -> str:

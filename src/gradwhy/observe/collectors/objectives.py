@@ -26,6 +26,7 @@ MAX_CALLS = 256  # between two backward passes
 CLOSE = 0.9
 WELL_KNOWN = 0.02  # the share of a constant's score that may come from too few targets
 SETTLING = 48  # steps
+LASTING = 8  # batches in a row, after which a broadcast that began late is no coincidence
 MANY_TARGETS = 256  # in one batch, so that its score says much
 
 Key = tuple[int, Hashable, Kind]  # the curve, the line and the kind
@@ -237,6 +238,7 @@ class ObjectiveCollector(Collector):
         up_to_choices = objective.tail(loss, _PAIRWISE)
         choices = (op for op in up_to_choices if op.name in _PAIRWISE and op.numel > 1)
         on_purpose |= {op.shape for op in choices if not objective.is_either(op)}
+        present = set()
         for op in sorted(up_to_choices, key=lambda op: op.serial) if self._crossed else ():
             found = self._crossed.get(op.serial)
             # The mean of a sum of all pairs is the mean of the sums.
@@ -247,7 +249,14 @@ class ObjectiveCollector(Collector):
                 known = next((other for other in record.broadcasts if other.site == found.site), None)
                 if known is None and len(record.broadcasts) < MAX_CRITERIA:
                     record.broadcasts.append(known := found)
+                    known.streak.samples = record.traces - 1
                 (known or found).seen += 1
+                present.add(found.site)
+        time, step = self._evidence.time, self._evidence.steps
+        for known in record.broadcasts:
+            known.streak.note(known.site in present, time, step)
+            if known.streak.undecided and known.streak.count == 1:  # the shapes may only match in one odd batch
+                self._loop.schedule.request_batches(time, step, LASTING)
 
 
 def _beats_constant(criterion: Criterion, curve: Curve) -> bool:
