@@ -1,6 +1,5 @@
 """The optimizers: which holds which weights, at what rate, and when they step."""
 
-import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -15,6 +14,7 @@ from gradwhy.observe.weak import WeakIdMap
 
 # The scale on which a small rate is recorded, as a share of its peak.
 RATE_BOUNDS = (1e-4, 5e-5, 2e-5, 1e-5, 5e-6, 2e-6, 1e-6, 5e-7, 2e-7, 1e-7, 5e-8, 2e-8, 1e-8, 0.0)
+JUMP = 5  # times its peak, from which a new rate is worth finding the line for
 LONG_REST = 16  # backward passes without a step, after which an optimizer is only sampled when it steps again
 
 AnyOptimizer = Any  # with `param_groups` and `state`, as torch's have
@@ -257,10 +257,11 @@ class Optimizers:
         group.rate = rate
         if group.first_rate is None:
             group.first_rate = rate
+        has_jumped = state.record.steps > 2 and rate > JUMP * group.peak_rate > 0  # a warm-up begins with jumps
         group.peak_rate = max(group.peak_rate, rate)
         small = bounds_above(RATE_BOUNDS, rate, group.peak_rate)
         group.relative_rate.note(small, self._evidence.time, self._evidence.steps)
-        if small and not state.record.scheduled and not state.rate_searched:
+        if (small or has_jumped) and not state.record.scheduled and not state.rate_searched:
             # Writing to a dict is no event that can be hooked, but a script seldom has two such lines.
             state.rate_searched = True
             lines = bytecode.item_assignments("lr")
@@ -316,7 +317,7 @@ def _is_zero(rate: object) -> bool:
 
 def rate_range(group: Group) -> tuple[float, float]:
     """A rate above the first and up to the second is recorded as the last one was. It is empty for a rate of 0."""
-    edges = [math.inf, *(bound * group.peak_rate for bound in RATE_BOUNDS), 0.0]
+    edges = [JUMP * group.peak_rate, *(bound * group.peak_rate for bound in RATE_BOUNDS), 0.0]
     reached = len(group.relative_rate.bounds_held())
     return edges[reached + 1], edges[reached]
 

@@ -149,6 +149,11 @@ DIVERGING = {
         "MultiStepLR",
         "keep the rate near 0.01",
     ),
+    "after a jump by hand": (
+        regression(optimizer=SGD.format(0.01), before="if step == 300: optimizer.param_groups[0]['lr'] = 5", steps=400),
+        "['lr'] = 5",
+        "keep the rate near 0.01",
+    ),
     "on large inputs": (regression(optimizer=SGD.format(0.01), before=HUGE), "net(x)", "standardise the inputs"),
     "on large targets": (regression(optimizer=SGD.format(0.01), before="y = 1e4 * y"), "mse_loss", "the targets"),
 }
