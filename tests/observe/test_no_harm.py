@@ -269,7 +269,13 @@ TRAPS = {
             (model[0].weight * 2).grad
             nn.utils.clip_grad_norm_((p for p in []), 1.0)
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-            torch.optim.lr_scheduler.StepLR(optimizer, 5).step()
+            class Own(torch.optim.lr_scheduler.LRScheduler):
+                get_lr = lambda self: (self.last_epoch == 5 and warnings.warn("own", stacklevel=4)) or [0.1]
+            for scheduler in (torch.optim.lr_scheduler.StepLR(optimizer, 5), Own(optimizer)):
+                start = scheduler.state_dict()
+                for _ in range(6): scheduler.step()
+                scheduler.load_state_dict(start)
+                scheduler.step()
             train(model, optimizer=optimizer)
         print([(warning.filename.rpartition("/")[2], warning.lineno, str(warning.message)) for warning in caught])
     """,

@@ -310,7 +310,9 @@ class FastPath(Collector):
                 if type(rate := groups[index]["lr"]) is not float or not low < rate <= high:
                     return False
                 if rate != record.rate:  # the tracker would note the same
-                    record.rate, record.peak_rate = rate, max(rate, record.peak_rate)
+                    record.rate = rate
+                    if rate > record.peak_rate:
+                        record.peak_rate = rate
         except Exception:
             return False
         self._observer.count_update(turn.is_first)

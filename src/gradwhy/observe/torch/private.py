@@ -54,6 +54,7 @@ has_dispatch_mode: Callable[[], int] = _C._len_torch_dispatch_stack
 has_function_mode: Callable[[], int] = _C._len_torch_function_stack
 is_view = Tensor._is_view
 own_version: Callable[[Tensor], int] = operator.attrgetter("_version")  # of a tensor that is no subclass
+_SCHEDULERS = {getattr(torch.optim.lr_scheduler, name) for name in torch.optim.lr_scheduler.__all__}
 _RECORDING_MODES = _C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY
 
 
@@ -271,6 +272,11 @@ def script_like(replacement: Callable[..., Any], original: Callable[..., Any]) -
 def skips_by_itself(optimizer: Any) -> bool:
     """A scaler steps a fused optimizer even on overflow, and that then does nothing."""
     return bool(getattr(optimizer, "_step_supports_amp_scaling", False))
+
+
+def steps_silently(scheduler: Any) -> bool:
+    """Torch's own schedulers only warn at their first step, or about an argument."""
+    return type(scheduler) in _SCHEDULERS and getattr(scheduler, "_step_count", 1) > 1
 
 
 def in_autocast() -> bool:

@@ -48,9 +48,13 @@ class SchedulesCollector(Collector):
         def step(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
-            has_argument = bool(args[1:] or kwargs) and any(each is not None for each in (*args[1:], *kwargs.values()))
-            try:  # a warning, such as torch's about the order of the steps, names its caller
-                result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
+            has_argument = False
+            try:
+                if len(args) == 1 and not kwargs and private.steps_silently(args[0]):
+                    result = original(args[0])
+                else:  # a warning, such as torch's about the order of the steps, names its caller
+                    has_argument = any(each is not None for each in (*args[1:], *kwargs.values()))
+                    result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
@@ -62,6 +66,7 @@ class SchedulesCollector(Collector):
             return result
 
         private.never_compile(step, callees=False)
+        private.never_compile(private.steps_silently, callees=True)
         return step
 
     def _before_building(self, scheduler: LRScheduler, *_: object, **__: object) -> list[LRScheduler]:
@@ -127,10 +132,10 @@ class SchedulesCollector(Collector):
 
 def _note_rate(plan: Scheduler, rate: float) -> None:
     if rate > (plan.rate or 0.0):
-        plan.rises += 1
+        plan.rises, plan.peak_rate = plan.rises + 1, max(plan.peak_rate, rate)
     else:
         plan.last_fall = plan.steps
-    plan.rate, plan.peak_rate = rate, max(plan.peak_rate, rate)
+    plan.rate = rate
     if plan.low_since or rate <= 0.101 * plan.peak_rate:
         decades = 0
         while decades < DECADES and rate <= 1.01 * plan.peak_rate / 10 ** (decades + 1):
