@@ -271,13 +271,30 @@ TRAPS = {
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
             class Own(torch.optim.lr_scheduler.LRScheduler):
                 get_lr = lambda self: (self.last_epoch == 5 and warnings.warn("own", stacklevel=4)) or [0.1]
-            for scheduler in (torch.optim.lr_scheduler.StepLR(optimizer, 5), Own(optimizer)):
+            stock = torch.optim.lr_scheduler
+            by_function = stock.LambdaLR(optimizer, lambda n: (n == 5 and warnings.warn("late", stacklevel=6)) or 1)
+            for scheduler in (stock.StepLR(optimizer, 5), Own(optimizer), by_function):
                 start = scheduler.state_dict()
                 for _ in range(6): scheduler.step()
                 scheduler.load_state_dict(start)
                 scheduler.step()
             train(model, optimizer=optimizer)
         print([(warning.filename.rpartition("/")[2], warning.lineno, str(warning.message)) for warning in caught])
+    """,
+    "views of a tensor that has been written since": """
+        first, last = nn.Linear(8, 8), nn.Linear(8, 1)
+        model = nn.Sequential(first, last)
+        model.kept = first.weight.t()
+        def loss(_):
+            x = torch.randn(32, 8)
+            keep(model.kept.detach().norm())
+            h = first(x) + 0.1 * x @ model.kept + 0.1 * first(x.sin())
+            part = h[:, :4]
+            h.mul_(0.9)
+            keep(part.detach().mean())
+            out = last(h.tanh() + h) + 0.1 * part.sum(1, keepdim=True) + 0.01 * h.mean()
+            return F.mse_loss(out, x[:, :1])
+        train(model, loss)
     """,
     "a step that raises": """
         model = mlp()

@@ -35,9 +35,8 @@ def number(node: Node) -> int:
 
 
 def node_of(tensor: Tensor) -> Node | None:
-    """Its `grad_fn`. Asking raises for a view that was taken under `no_grad` and whose base has since been written."""
     try:
-        root: Node = tensor.grad_fn
+        root = _grad_fn(tensor)
     except RuntimeError:
         return None
     if root is not None and _TAG not in root.metadata:
@@ -47,9 +46,24 @@ def node_of(tensor: Tensor) -> Node | None:
 
 def is_leaf(tensor: Tensor) -> bool:
     try:
-        return tensor.is_leaf
-    except RuntimeError:  # as for `grad_fn`
+        return _grad_fn(tensor) is None
+    except RuntimeError:
         return False
+
+
+def _grad_fn(tensor: Tensor) -> Node | None:
+    """Asking raises for a view that was taken under `no_grad` and whose base has since been written.
+
+    For any other view of a written base, torch makes a new node when it is first asked. That must happen again at the
+    op that needs it: an earlier node would run later in backward, and gradients would add up in another order.
+    """
+    if not private.is_view(tensor):
+        return tensor.grad_fn
+    before = private.next_sequence_number()
+    node = tensor.grad_fn
+    if private.next_sequence_number() != before:
+        private.outdate_node(tensor)
+    return node
 
 
 def edge_of(tensor: Tensor) -> tuple[Node, int]:

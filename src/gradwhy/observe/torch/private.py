@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
+from torch.optim import lr_scheduler
 
 from gradwhy.errors import UnsupportedError
 from gradwhy.evidence.losses import Kind
@@ -54,7 +55,8 @@ has_dispatch_mode: Callable[[], int] = _C._len_torch_dispatch_stack
 has_function_mode: Callable[[], int] = _C._len_torch_function_stack
 is_view = Tensor._is_view
 own_version: Callable[[Tensor], int] = operator.attrgetter("_version")  # of a tensor that is no subclass
-_SCHEDULERS = {getattr(torch.optim.lr_scheduler, name) for name in torch.optim.lr_scheduler.__all__}
+_CALLING_BACK = {"LambdaLR", "MultiplicativeLR", "CyclicLR"}  # a function of the user's, which may warn
+_SCHEDULERS = {getattr(lr_scheduler, name) for name in lr_scheduler.__all__ if name not in _CALLING_BACK}
 _RECORDING_MODES = _C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY
 
 
@@ -168,6 +170,16 @@ def base_of(tensor: Tensor) -> Tensor:
 def set_version(tensor: Tensor, number: int) -> None:
     if version(tensor) != number:
         _C._autograd._unsafe_set_version_counter((tensor,), (number,))
+
+
+def outdate_node(view: Tensor) -> None:
+    """Have torch make it for a version that is past, so that it will make another."""
+    current = own_version(view)
+    try:
+        _C._autograd._unsafe_set_version_counter((view,), (current - 1,))
+        view.grad_fn  # noqa: B018
+    finally:
+        _C._autograd._unsafe_set_version_counter((view,), (current,))
 
 
 def version(tensor: Tensor) -> int:
