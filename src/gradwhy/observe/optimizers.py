@@ -263,9 +263,9 @@ class Optimizers:
         group.relative_rate.note(small, self._evidence.time, self._evidence.steps)
         if (small or has_jumped) and not state.record.scheduled and not state.rate_searched:
             # Writing to a dict is no event that can be hooked, but a script seldom has two such lines.
-            state.rate_searched = True
-            lines = bytecode.item_assignments("lr")
-            state.record.rate_site = state.record.rate_site or (lines[-1] if lines else None)
+            state.rate_searched = bool(small)
+            if (lines := bytecode.item_assignments("lr")) and (small or len(lines) == 1):  # the last is often a decay
+                state.record.rate_site = state.record.rate_site or lines[-1]
 
     def after_step(self, optimizer: AnyOptimizer, state: OptimizerState) -> None:
         if state.record.steps == 1:

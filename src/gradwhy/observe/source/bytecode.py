@@ -37,14 +37,14 @@ def sets_on_itself(kind: type, attribute: str) -> bool:
 
 
 def item_assignments(key: str) -> list[Site]:
-    """Every `something[key] = ...` in the user's files that have been seen to run."""
+    """Every `something[key] = ...` or `*= ...` in the user's files that have been seen to run."""
     files = sites.user_files()
     loaded = [frame.f_code for frame in sites.frames()] + [each.__code__ for each in names.instances_of(FunctionType)]
     found = {
         sites.resolve((code, store.offset)): files.index(code.co_filename)
         for code in sources.with_nested(outer for outer in loaded if outer.co_filename in files)
         for item, store in _pairs(code)
-        if store.opname == "STORE_SUBSCR" and item.opname == "LOAD_CONST" and item.argval == key
+        if store.opname in ("STORE_SUBSCR", "COPY") and item.opname == "LOAD_CONST" and item.argval == key
     }
     return sorted(found, key=lambda site: (found[site], site.line))
 
