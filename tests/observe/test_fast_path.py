@@ -88,6 +88,7 @@ UNREAD = {
     "in steps that a scaler skips": {"when": ">=", "scaled": True},
     "in steps that a fused optimizer skips": {"when": ">=", "scaled": True, "fused": True},
 }
+UNREAD["taken out before a scaler sees it"] = UNREAD["taken out"] | {"scaled": True}
 
 
 @pytest.mark.parametrize("name", [pytest.param(key, marks=[pytest.mark.slow] * bool(UNREAD[key])) for key in UNREAD])

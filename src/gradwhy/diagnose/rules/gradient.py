@@ -18,11 +18,16 @@ _BOUNDS = ("clamp", "min", "max", "hardtanh")
 def non_finite(context: Context) -> Iterator[Finding]:
     if found := [p for p in context.open() if p.non_finite]:
         yield _non_finite_finding(context, found, "it spreads to {}")
-    # A gradient scaler overflows on purpose, unless the loss itself is the cause.
-    elif not (_is_scaled(context) and _origin(context).phase in ("backward", "unknown")):
-        if found := [p for p in context.open() if p.overflow.holds]:
-            note = "the weights are still finite, but every gradient since has been spoilt"
-            yield _non_finite_finding(context, found, "it spreads to {}", note)
+    elif found := [p for p in context.open() if p.overflow.holds and not _is_left_to_scaler(context, p)]:
+        note = "the weights are still finite, but every gradient since has been spoilt"
+        yield _non_finite_finding(context, found, "it spreads to {}", note)
+
+
+def _is_left_to_scaler(context: Context, p: Parameter) -> bool:
+    """It overflows on purpose, unless the loss itself is the cause, or other code hides that from it."""
+    skips = [holder.skipped for holder in context.holders(p)]
+    is_hidden = any(each.samples for each in skips) and not any(each.count for each in skips)
+    return _is_scaled(context) and _origin(context).phase in ("backward", "unknown") and not is_hidden
 
 
 def ends_on_bad_loss(context: Context, bad: Streak) -> Iterator[Finding]:

@@ -35,8 +35,7 @@ class NonFinite(LoopPart, Collector):
         def check() -> None:
             bad = {weight for _, weight in pairs if weight.record.non_finite and weight.step_moved}
             if bad and not self._tracker.spoilt:
-                unknown = Origin("unknown", "", self._evidence.last_backward, 0, exact=False)
-                self._set(Origin("step", "", site, 0) if bad - old else unknown)
+                self._set(Origin("step", "", site, 0) if bad - old else Origin("unknown", "", site, 0, exact=False))
                 self._tracker.spoilt = True
 
         if self._tracker.sampling:

@@ -10,6 +10,7 @@ from gradwhy.observe.loop import Loop
 from gradwhy.observe.optimizers import AnyOptimizer
 from gradwhy.observe.source import sites
 from gradwhy.observe.source.sites import CallStack
+from gradwhy.observe.torch import private
 from gradwhy.observe.weak import WeakIdMap
 
 
@@ -70,7 +71,7 @@ class ScalerCollector(Collector):
         record = state.record
         record.scaler_site = record.scaler_site or sites.here().site()
         if loop.tracker.sampling or not stepped or record.skipped.count:
-            pairs = loop.optimizers.pairs(optimizer, state)
+            pairs = loop.optimizers.pairs(optimizer, state) if private.skips_by_itself(optimizer) else []
 
             def note() -> None:
                 overflowed = any(weight.record.overflow.count and not weight.step_moved for _, weight in pairs)
