@@ -176,7 +176,7 @@ class Broadcast(Struct, omit_defaults=True):
     result: tuple[int, ...]
     operands: tuple[int, int] = (0, 1)  # their places in the call
     seen: int = 0
-    streak: Streak = field(default_factory=Streak)  # over the traces of its loss
+    relapse: Streak | None = None  # over the traces of its loss, if the line had matching shapes before
 
 
 class Objective(Struct, omit_defaults=True):

@@ -97,7 +97,7 @@ def _check_objective(objective: Objective) -> None:
         _check_counts(*(score.step for score in criterion.scores))
         _check_shape(criterion.shape, "a prediction")
     for broadcast in objective.broadcasts:
-        _check_counts(broadcast.seen, broadcast.streak.since_step)
+        _check_counts(broadcast.seen, broadcast.relapse.since_step if broadcast.relapse else 0)
         for shape in (*broadcast.shapes, broadcast.result):
             _check_shape(shape, "a broadcast")
         if not {*broadcast.operands} <= {0, 1}:

@@ -106,6 +106,11 @@ HEALTHY = {
         before="x, y = (x[:4], y[:4]) if step > 30 and step % 3 == 0 else (x, y)",
         steps=700,
     ),
+    "as many samples as quantiles, in the end": regression(
+        "((out - y) * torch.linspace(0.1, 0.9, 16)).abs().mean()",
+        before="x, y = (x[:16], y[:16]) if step >= 400 else (x, y)",
+        steps=700,
+    ),
     "a harmless sum": regression("((out - y).square() + x[:, 0].abs()).mean()"),
     "subtracting the gradient": classifier(step=BY_HAND.format("-")),
     "maximised likelihood": classifier(
@@ -152,6 +157,16 @@ DIVERGING = {
     "after a jump by hand": (
         regression(optimizer=SGD.format(0.01), before="if step == 300: optimizer.param_groups[0]['lr'] = 5", steps=400),
         "['lr'] = 5",
+        "keep the rate near 0.01",
+    ),
+    "after a jump by one of two lines": (
+        regression(
+            optimizer=SGD.format(0.01),
+            setup="log, group = {}, optimizer.param_groups[0]",
+            before="group['lr'] *= 500 if step == 300 else 1; log['lr'] = group['lr']",
+            steps=400,
+        ),
+        "SGD",
         "keep the rate near 0.01",
     ),
     "on large inputs": (regression(optimizer=SGD.format(0.01), before=HUGE), "net(x)", "standardise the inputs"),

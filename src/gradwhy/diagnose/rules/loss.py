@@ -193,8 +193,8 @@ def unreachable_target(context: Context, objectives: Objectives) -> Iterator[Fin
 
 def broadcast(context: Context, objectives: Objectives) -> Iterator[Finding]:
     for objective in objectives.values():
-        # The later ones may only follow from the first.
-        for found in [each for each in objective.broadcasts if _is_lasting(each, objective)][:1]:
+        lasting = [each for each in objective.broadcasts if 2 * each.seen > objective.traces or _late_start(each)]
+        for found in lasting[:1]:  # the later ones may only follow from the first
             texts = operands(found.site, "", "")
             (first, second), names = found.shapes, [texts[place] for place in found.operands]
             one, other = names if all(names) else ("prediction", "target")
@@ -208,13 +208,14 @@ def broadcast(context: Context, objectives: Objectives) -> Iterator[Finding]:
                 stuck=False,
                 label=f"the result has shape {found.result}",
                 notes=["the best that a model can do then is to predict the mean"],
-                since=0 if found.streak.longest else found.streak.first_step,
+                since=_late_start(found),
             )
 
 
-def _is_lasting(found: Broadcast, objective: Objective) -> bool:
-    """In most traces, or in all since it began. In an odd batch, two lengths may be equal by chance."""
-    return 2 * found.seen > objective.traces or (found.streak.holds and not found.streak.longest)
+def _late_start(found: Broadcast) -> int:
+    """The step since which a line with matching shapes has had these, or 0."""
+    relapse = found.relapse
+    return relapse.first_step if relapse and relapse.holds and not relapse.longest else 0
 
 
 def _same_shape(one: str, other: str, first: tuple[int, ...], second: tuple[int, ...]) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from gradwhy.evidence import Streak
 from gradwhy.evidence.losses import Broadcast, Criterion, Curve, Head, Kind, Objective, Score, Trait
 from gradwhy.evidence.setup import Input
 from gradwhy.observe.collector import Backward, Collector
@@ -21,6 +22,7 @@ from gradwhy.observe.trace.vocabulary import names
 MAX_CRITERIA = 8
 MAX_INPUTS = 8
 MAX_SCORES = 32
+MAX_MATCHED = 4096
 MAX_CALLS = 256  # between two backward passes
 # While a model is this close to the constant, more batches are traced, to tell which is better.
 CLOSE = 0.9
@@ -67,6 +69,7 @@ class ObjectiveCollector(Collector):
         self._curves = curves
         self._criteria: dict[Key, tuple[Criterion, Pool]] = {}
         self._asked = 0  # when a trace was last asked for
+        self._matched: set[Hashable] = set()  # lines at which two operands have had one shape
         self._drawn_from: set[Weight] = set()
         # By the serial of the op.
         self._scored: dict[int, Scored] = {}
@@ -88,6 +91,10 @@ class ObjectiveCollector(Collector):
 
     def note_crossed(self, op: Op, broadcast: Broadcast | None) -> None:
         self._crossed[op.serial] = broadcast
+
+    def note_matched(self, op: Op) -> None:
+        if op.where and len(self._matched) < MAX_MATCHED:
+            self._matched.add(op.where.path)
 
     def note_drawn(self, op: Op | None) -> None:
         if op is not None and op.layered and not self._evidence.backwards:
@@ -249,14 +256,16 @@ class ObjectiveCollector(Collector):
                 known = next((other for other in record.broadcasts if other.site == found.site), None)
                 if known is None and len(record.broadcasts) < MAX_CRITERIA:
                     record.broadcasts.append(known := found)
-                    known.streak.samples = record.traces - 1
+                    if op.where and op.where.path in self._matched:
+                        known.relapse = Streak(samples=record.traces - 1)
                 (known or found).seen += 1
                 present.add(found.site)
         time, step = self._evidence.time, self._evidence.steps
         for known in record.broadcasts:
-            known.streak.note(known.site in present, time, step)
-            if known.streak.undecided and known.streak.count == 1:  # the shapes may only match in one odd batch
-                self._loop.schedule.request_batches(time, step, LASTING)
+            if (relapse := known.relapse) is not None:
+                relapse.note(known.site in present, time, step)
+                if relapse.undecided and relapse.count == 1:  # it may be one odd batch
+                    self._loop.schedule.request_batches(time, step, LASTING)
 
 
 def _beats_constant(criterion: Criterion, curve: Curve) -> bool:

@@ -187,7 +187,10 @@ class TorchObjectives(ObjectiveCollector):
             total, found = self._crossed_sum
             if objective.head(pair.source)[0] is total and pair.target.numel() ** 2 == total.numel:
                 self.note_crossed(total, found)  # a matrix of predictions, and one target for each sample
-        if first.shape == second.shape or not first.numel() == second.numel() > 1:
+        if not first.numel() == second.numel() > 1:
+            return
+        if first.shape == second.shape:
+            self.note_matched(op)
             return
         live = [bool(source and source.joined) for source in call.sources[:2]]
         if result := _crossed(tuple(first.shape), tuple(second.shape)):
