@@ -63,8 +63,8 @@ class TorchLineage(Lineage):
             known = self.values[tensor] = self.guess(total, tensor.numel(), arrays=True) or PLAIN
         if measure.is_trainable_leaf(tensor):
             return self.leaf(tensor, self.new_leaf(tensor))
-        if self._written and measure.address(tensor):
-            write = self._written.get(tensor.untyped_storage())
+        if self._written:
+            write = self._written.get(measure.storage(tensor))
             if write is not None and write.serial > known.serial and not known.graph:
                 merged = self.new("setitem", write.where, [write] if known is PLAIN else [known, write])
                 merged.numel, merged.total, merged.is_gradient_of = tensor.numel(), write.total, known.is_gradient_of
@@ -131,8 +131,8 @@ class TorchLineage(Lineage):
             for number in nodes.numbers_since(tensor, first_node):
                 self._by_node.setdefault(number, op)
         self.note_made(op)
-        if written and op.reads and not op.graph and measure.address(tensor):
-            self._written[tensor.untyped_storage()] = op
+        if written and op.reads and not op.graph and (storage := measure.storage(tensor)) is not None:
+            self._written[storage] = op
 
 
 def _stopped_in_function(last: Op) -> int:

@@ -193,8 +193,14 @@ def digest(tensor: Tensor) -> tuple[int, int] | None:
 
 def address(tensor: Tensor) -> int:
     """Of its storage, or 0."""
+    found = storage(tensor)
+    return 0 if found is None else found.data_ptr()
+
+
+def storage(tensor: Tensor) -> torch.UntypedStorage | None:
+    """The one that holds its values. A sparse tensor has none of its own."""
     values = plain(tensor)
-    return 0 if values is None else values.untyped_storage().data_ptr()
+    return None if values is None else values.untyped_storage()
 
 
 def norm(tensor: Tensor) -> float:

@@ -80,7 +80,7 @@ class TorchModelScan(ModelScan):
         if tensor.requires_grad and nodes.is_leaf(tensor):
             registry.add(tensor, placement[0] if placement else None)
             return self._claim(tensor, module, place._replace(registration="tensor"))
-        if tensor.dim() >= 2 and measure.address(tensor) and (drawn := registry.drawn.get(tensor.untyped_storage())):
+        if tensor.dim() >= 2 and (drawn := registry.drawn.get(measure.storage(tensor))):
             registry.add(tensor, placement[0] if placement else drawn)
             return self._claim(tensor, module, place._replace(registration="random"))
         return 0

@@ -170,20 +170,15 @@ class Tracer:
         return sites.here()
 
     def _note_drawn(self, call: Call, output: Tensor) -> None:
-        drawn, name = self._registry.drawn, call.spec.name
+        drawn, name, origin = self._registry.drawn, call.spec.name, None
         if name in vocabulary.RANDOM:
             where = sites.here()
-            if where.stack and where.library is None and where.within(*CONSTRUCTORS) and measure.address(output):
-                drawn[output.untyped_storage()] = where
-        elif (
-            drawn
-            and name in vocabulary.RESCALES
-            and call.tensors
-            and all(map(measure.address, [output, call.tensors[0]]))
-        ):
+            origin = where if where.stack and where.library is None and where.within(*CONSTRUCTORS) else None
+        elif drawn and name in vocabulary.RESCALES and call.tensors:
             if all(other.numel() == 1 for other in call.tensors[1:]):
-                if (origin := drawn.get(call.tensors[0].untyped_storage())) is not None:
-                    drawn[output.untyped_storage()] = origin
+                origin = drawn.get(measure.storage(call.tensors[0]))
+        if origin is not None and (storage := measure.storage(output)) is not None:
+            drawn[storage] = origin
 
     def _gradient(self, call: Call, result: Any) -> None:
         weight = self._registry.weights.get(call.tensors[0])
