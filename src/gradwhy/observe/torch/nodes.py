@@ -59,6 +59,9 @@ def _grad_fn(tensor: Tensor) -> Node | None:
     """
     if not private.is_view(tensor):
         return tensor.grad_fn
+    if torch.is_inference_mode_enabled():  # some views would get no node at all, and lose their gradient
+        with torch.inference_mode(False):
+            return _grad_fn(tensor)
     before = private.next_sequence_number()
     node = tensor.grad_fn
     if private.next_sequence_number() != before:

@@ -16,11 +16,12 @@ QUIET = names(
     is_sparse is_nested is_quantized is_floating_point is_complex is_contiguous stride is_leaf grad_fn
     _set_grad_enabled"""
 )
-# Reading these tells nothing about values.
+# Reading these tells nothing about values. Torch sets `_backward_hooks` while it holds the lock on a view's node.
 METADATA = QUIET | names(
     """storage_offset data_ptr element_size untyped_storage storage names len hash repr format bool
     reduce_ex retain_grad register_post_accumulate_grad_hook retains_grad get_device _version _base
-    _record_function_exit _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward"""
+    _record_function_exit _record_function_enter_new _has_compatible_shallow_copy_type _parse_to backward
+    _backward_hooks"""
 )
 # These take only a shape or a dtype from their tensors.
 SHAPE_ONLY = names(
