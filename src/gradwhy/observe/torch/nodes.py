@@ -35,37 +35,38 @@ def number(node: Node) -> int:
 
 
 def node_of(tensor: Tensor) -> Node | None:
-    try:
-        root = _grad_fn(tensor)
-    except RuntimeError:
-        return None
+    """Its `grad_fn`."""
+    root: Node = _node_of_view(tensor) if private.is_view(tensor) else tensor.grad_fn
     if root is not None and _TAG not in root.metadata:
         _tag(root)
     return root
 
 
 def is_leaf(tensor: Tensor) -> bool:
+    if private.is_view(tensor) and _node_of_view(tensor) is not None:
+        return False
     try:
-        return _grad_fn(tensor) is None
-    except RuntimeError:
+        return tensor.is_leaf
+    except RuntimeError:  # as for `grad_fn`
         return False
 
 
-def _grad_fn(tensor: Tensor) -> Node | None:
-    """Asking raises for a view that was taken under `no_grad` and whose base has since been written.
+def _node_of_view(view: Tensor) -> Node | None:
+    """Once its base has been written, torch makes a new node when it is first asked.
 
-    For any other view of a written base, torch makes a new node when it is first asked. That must happen again at the
-    op that needs it: an earlier node would run later in backward, and gradients would add up in another order.
+    That must happen again at the op that needs it. An earlier node would run later in backward, and gradients would
+    add up in another order.
     """
-    if not private.is_view(tensor):
-        return tensor.grad_fn
     if torch.is_inference_mode_enabled():  # some views would get no node at all, and lose their gradient
         with torch.inference_mode(False):
-            return _grad_fn(tensor)
+            return _node_of_view(view)
     before = private.next_sequence_number()
-    node = tensor.grad_fn
+    try:
+        node = view.grad_fn
+    except RuntimeError:  # it was taken under `no_grad`, or is one of several results
+        return None
     if private.next_sequence_number() != before:
-        private.outdate_node(tensor)
+        private.outdate_node(view)
     return node
 
 
