@@ -100,6 +100,24 @@ def test_a_nan_from_a_smooth_graph_is_blamed_on_its_own_backward_and_step(name):
     assert len({(each.alarms[0].message, each.alarms[0].site.line, each.alarms[0].since) for each in (fast, slow)}) == 1
 
 
+def test_a_run_may_end_just_after_a_scaler_has_found_its_scale():
+    source = """
+    net = nn.Linear(4, 1)
+    optimizer, scaler = torch.optim.Adam(net.parameters()), torch.amp.GradScaler("cpu")
+    for step in range(135):
+        optimizer.zero_grad()
+        out = net(x := torch.randn(16, 4))
+        if 80 <= step < 134:
+            out.register_hook(lambda gradient: gradient * torch.inf)
+        scaler.scale(F.mse_loss(out, x[:, :1])).backward()
+        scaler.step(optimizer)
+        scaler.update(1.0)
+    """
+    outcome = run_source(source, opening_ops=0)
+    assert all(weight.overflow.holds for weight in outcome.evidence.parameters.values())  # no sample saw the last step
+    assert outcome.alarms == []
+
+
 def test_a_direct_call_of_autograd_is_seen_after_a_fast_backward_has_raised():
     source = """
     net = nn.Linear(4, 1)

@@ -26,7 +26,7 @@ def non_finite(context: Context) -> Iterator[Finding]:
 def _is_left_to_scaler(context: Context, p: Parameter) -> bool:
     """It overflows on purpose, unless the loss itself is the cause, or other code hides that from it."""
     skips = [holder.skipped for holder in context.holders(p)]
-    is_hidden = any(each.samples for each in skips) and not any(each.count for each in skips)
+    is_hidden = any(each.samples for each in skips) and all(each.until < p.overflow.since for each in skips)
     return _is_scaled(context) and _origin(context).phase in ("backward", "unknown") and not is_hidden
 
 
