@@ -97,6 +97,7 @@ def test_a_nan_from_a_smooth_graph_is_blamed_on_its_own_backward_and_step(name):
     fast, slow = (run_source(source, opening_ops=0, sabotage=how) for how in (None, no_fast_path))
     assert [finding.code for finding in fast.alarms] == ["step-skipped" if "skips" in name else "non-finite"]
     assert fast.processes[0].origin.step == 500
+    assert fast.alarms[0].since == (502 if "fused" in name else 500)  # its skips only show in the samples that follow
     assert len({(each.alarms[0].message, each.alarms[0].site.line, each.alarms[0].since) for each in (fast, slow)}) == 1
 
 

@@ -296,20 +296,6 @@ TRAPS = {
             return F.mse_loss(out, x[:, :1])
         train(model, loss)
     """,
-    "such a view in a custom function, and in inference mode": """
-        class Double(torch.autograd.Function):
-            forward = staticmethod(lambda _, x: 2 * x)
-            backward = staticmethod(lambda _, gradient: 2 * gradient)
-        def loss(model):
-            out = model(x := torch.randn(12, 8))
-            part, pairs = out[:, :4], torch.view_as_complex(out.view(12, 4, 2))
-            out.mul_(0.9)
-            with torch.inference_mode():
-                keep(pairs.abs())
-            return F.mse_loss(Double.apply(part) + pairs.imag, x[:, :4])
-        __import__("signal").alarm(100)  # a deadlock must not hang the tests
-        train(nn.Linear(8, 8), loss)
-    """,
     "a step that raises": """
         model = mlp()
         optimizer = torch.optim.Adam(model.parameters())

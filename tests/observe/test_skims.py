@@ -32,6 +32,10 @@ LOOPS = {"plain": {}, "scaled": {"steps": 1050, "passes": 2, "scaled": True, "be
 FAULTS = {
     "a new op": ("inert-loss-term", ADDED | {"forward": "term = h.detach().square().mean() if late else 0"}),
     "the same ops on another operand": ("inert-loss-term", ADDED | {"forward": "term = cut if late else live"}),
+    "the same ops on another result with a graph": (
+        "inert-loss-term",
+        ADDED | {"forward": "term = (h.abs(), h.sign())[late].mean()"},
+    ),
     "the same ops without a graph": (
         "inert-loss-term",
         ADDED | {"forward": "with torch.set_grad_enabled(not late): term = h.square().mean()"},
@@ -87,12 +91,6 @@ def test_a_late_change_is_traced(name):
     skimmed, traced = (run_source(script(**change), sabotage=how) for how in (None, no_skims))
     assert [finding.code for finding in skimmed.alarms] == [code]
     assert skimmed.alarms[0].site.line == traced.alarms[0].site.line
-
-
-@pytest.mark.slow
-def test_an_op_that_is_given_the_result_of_another_is_a_new_route():
-    rewired, same = (script(**ADDED, forward=f"term = (h.std(), h.var())[{which}]") for which in ("late", "0"))
-    assert traces(run_source(rewired)) >= traces(run_source(same)) + 3
 
 
 def print_at_skim(observer):

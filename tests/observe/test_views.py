@@ -70,9 +70,17 @@ def trace_always(observer):
     observer.schedule.traces = lambda *_: True
 
 
-@pytest.mark.slow
-def test_they_give_the_same_gradients_and_errors():
-    bodies = [body(seed) for seed in range(150)]
+CHOSEN = """
+part, pairs = v0[:, :2], torch.view_as_complex(v0.view(4, 2, 2))
+v0.mul_(0.9)
+with torch.inference_mode(): seen.append(pairs.abs().sum().item())
+(Double.apply(part) + pairs.imag).square().sum().backward()
+"""
+
+
+@pytest.mark.parametrize("random_ones", [0, pytest.param(150, marks=pytest.mark.slow)])
+def test_they_give_the_same_gradients_and_errors(random_ones):
+    bodies = [CHOSEN, *map(body, range(random_ones))]
     source = PROGRAM.format(bodies=bodies)
     bare, watched = run_source(source, watched=False), run_source(source, sabotage=trace_always)
     assert (bare.error, watched.error, watched.evidence.failures) == (None, None, [])

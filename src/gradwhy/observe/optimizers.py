@@ -261,11 +261,11 @@ class Optimizers:
         group.peak_rate = max(group.peak_rate, rate)
         small = bounds_above(RATE_BOUNDS, rate, group.peak_rate)
         group.relative_rate.note(small, self._evidence.time, self._evidence.steps)
-        if (small or has_jumped) and not state.record.scheduled and not state.rate_searched:
+        if (small or has_jumped) and not (state.record.scheduled or state.record.rate_site or state.rate_searched):
             # Writing to a dict is no event that can be hooked, but a script seldom has two such lines.
             state.rate_searched = bool(small)
             if (lines := bytecode.item_assignments("lr")) and (small or len(lines) == 1):  # the last is often a decay
-                state.record.rate_site = state.record.rate_site or lines[-1]
+                state.record.rate_site = lines[-1]
 
     def after_step(self, optimizer: AnyOptimizer, state: OptimizerState) -> None:
         if state.record.steps == 1:

@@ -95,6 +95,7 @@ class Weight:
     after_step: Fingerprint | None = None
     settled_time: int = 0  # of the last step that was sampled
     step_moved: bool = False
+    finite_before_step: bool = True
     redrawn: bool = False
     born_non_finite: bool = False  # or given infinities on purpose later
     holds_codes: bool = False  # frozen, with NaN in it from the start, as packed 4-bit codes are when read as floats

@@ -567,6 +567,7 @@ class Tracker:
         weight.after_step, weight.before_step, weight.step_moved = now, None, False
         if start is None or now is None:
             return
+        weight.finite_before_step = not record.non_finite
         self._check_finite(tensor, weight, now, first=False)
         changed = not now.same(start)
         record.changed |= changed

@@ -4,8 +4,7 @@ import math
 
 from gradwhy.evidence import Mark, Origin
 from gradwhy.observe.collector import Collector, Step
-from gradwhy.observe.loop import Loop, LoopPart
-from gradwhy.observe.registry import Weight
+from gradwhy.observe.loop import LoopPart
 from gradwhy.observe.trace import vocabulary
 from gradwhy.observe.trace.dataflow import Op
 
@@ -17,25 +16,18 @@ def is_bad(value: float | None) -> bool:
 class NonFinite(LoopPart, Collector):
     """A framework's subclass finds the op. The tracker's `spoilt` says that a row of bad gradients has begun."""
 
-    def __init__(self, loop: Loop) -> None:
-        super().__init__(loop)
-        self._bad_before_step: set[Weight] = set()
-
     def is_steady(self) -> bool:
         return not self._tracker.spoilt
 
-    def before_step(self, step: Step) -> None:
-        """A NaN may lie in a weight for good, as in an embedding's unused row. No later step is to blame for it."""
-        if self._tracker.sampling:
-            self._bad_before_step = {weight for _, weight in step.pairs if weight.record.non_finite}
-
     def after_step(self, step: Step) -> None:
-        pairs, site, old = step.pairs, step.state.record.step_site, self._bad_before_step
+        """A NaN may lie in a weight for good, as in an embedding's unused row. No later step is to blame for it."""
+        pairs, site = step.pairs, step.state.record.step_site
 
         def check() -> None:
-            bad = {weight for _, weight in pairs if weight.record.non_finite and weight.step_moved}
+            bad = [weight for _, weight in pairs if weight.record.non_finite and weight.step_moved]
             if bad and not self._tracker.spoilt:
-                self._set(Origin("step", "", site, 0) if bad - old else Origin("unknown", "", site, 0, exact=False))
+                is_new = any(weight.finite_before_step for weight in bad)
+                self._set(Origin("step" if is_new else "unknown", "", site, 0, exact=is_new))
                 self._tracker.spoilt = True
 
         if self._tracker.sampling:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from gradwhy.evidence import Streak
+from gradwhy.evidence import Site, Streak
 from gradwhy.evidence.losses import Broadcast, Criterion, Curve, Head, Kind, Objective, Score, Trait
 from gradwhy.evidence.setup import Input
 from gradwhy.observe.collector import Backward, Collector
@@ -260,6 +260,9 @@ class ObjectiveCollector(Collector):
                         known.relapse = Streak(samples=record.traces - 1)
                 (known or found).seen += 1
                 present.add(found.site)
+        self._note_relapses(record, present)
+
+    def _note_relapses(self, record: Objective, present: set[Site | None]) -> None:
         time, step = self._evidence.time, self._evidence.steps
         for known in record.broadcasts:
             if (relapse := known.relapse) is not None:

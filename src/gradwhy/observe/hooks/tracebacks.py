@@ -12,8 +12,10 @@ from typing import Any
 from gradwhy.observe.source import sites
 
 REDISPATCH = "handle_torch_function"
+MAX_STAND_INS = 10_000  # a program may compile new code for ever
 
-_stand_ins: dict[tuple[str, int], CodeType] = {}
+# By the id of the caller's code, which is kept, and its offset. To hash code, or to find a line, takes long.
+_stand_ins: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
 _CALL = compile("lambda function, args, kwargs: function(*args, **kwargs)", "", "eval").co_consts[0]
 
 
@@ -21,11 +23,16 @@ def call_as(caller: FrameType | None, function: Callable[..., Any], args: Any, k
     """Call from a frame with the caller's file, line and globals, so that a warning is filed under the caller."""
     if caller is None or sys.gettrace() is not None:  # a debugger would stop at the caller's breakpoint again
         return function(*args, **kwargs)
-    key = (caller.f_code.co_filename, caller.f_lineno or 1)
-    code = _stand_ins.get(key)
-    if code is None:
-        code = _stand_ins[key] = _CALL.replace(co_filename=key[0], co_firstlineno=key[1], co_name=sites.STAND_IN)
+    code, _ = _stand_ins.get((id(caller.f_code), caller.f_lasti)) or _new_stand_in(caller)
     return FunctionType(code, caller.f_globals)(function, args, kwargs)
+
+
+def _new_stand_in(caller: FrameType) -> tuple[CodeType, CodeType]:
+    if len(_stand_ins) >= MAX_STAND_INS:
+        _stand_ins.clear()
+    own = caller.f_code
+    code = _CALL.replace(co_filename=own.co_filename, co_firstlineno=caller.f_lineno or 1, co_name=sites.STAND_IN)
+    return _stand_ins.setdefault((id(own), caller.f_lasti), (code, own))
 
 
 def is_ours(entry: TracebackType) -> bool:

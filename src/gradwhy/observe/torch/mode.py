@@ -7,7 +7,7 @@ from types import FrameType, ModuleType
 from typing import Any, Protocol
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
@@ -15,6 +15,7 @@ from gradwhy.observe.hooks import tracebacks
 from gradwhy.observe.hooks.patches import Patches
 from gradwhy.observe.source import names, sites
 from gradwhy.observe.torch import measure, ops, private
+from gradwhy.observe.torch.calls import operands_of
 from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.route import Route
 
@@ -26,7 +27,7 @@ _OPTIMIZER_FOLDER = torch.optim.__path__[0]
 
 class Tracer(Protocol):
     def before(
-        self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None, /
+        self, spec: ops.Spec, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], caller: FrameType | None, /
     ) -> Any: ...
 
     def after(self, call: Any, result: Any, /) -> None: ...
@@ -99,13 +100,14 @@ class TraceMode(TorchFunctionMode):
                 spec = self._specs[func] = ops.Spec(func)
             if spec.ignored:
                 return None
+            tensors = operands_of(spec, args, kwargs)
             if self.route is not None:
-                self.route.add(spec, args, kwargs, caller)
+                self.route.add(spec, tensors, caller)
             if self.allowance <= 0:
                 return None
             self.allowance -= 1
             self.traced += 1
-            return self._tracer.before(spec, args, kwargs, caller)
+            return self._tracer.before(spec, args, kwargs, tensors, caller)
         except Exception as error:
             self._on_failure(error)
             return None

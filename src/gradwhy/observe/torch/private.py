@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
-from torch.optim import lr_scheduler
 
 from gradwhy.errors import UnsupportedError
 from gradwhy.evidence.losses import Kind
@@ -55,8 +54,6 @@ has_dispatch_mode: Callable[[], int] = _C._len_torch_dispatch_stack
 has_function_mode: Callable[[], int] = _C._len_torch_function_stack
 is_view = Tensor._is_view
 own_version: Callable[[Tensor], int] = operator.attrgetter("_version")  # of a tensor that is no subclass
-_CALLING_BACK = {"LambdaLR", "MultiplicativeLR", "CyclicLR"}  # a function of the user's, which may warn
-_SCHEDULERS = {getattr(lr_scheduler, name) for name in lr_scheduler.__all__ if name not in _CALLING_BACK}
 _RECORDING_MODES = _C._TorchDispatchModeKey.FAKE, _C._TorchDispatchModeKey.PROXY
 
 
@@ -176,10 +173,10 @@ def outdate_node(view: Tensor) -> None:
     """Have torch make it for a version that is past, so that it will make another."""
     current = own_version(view)
     try:
-        _C._autograd._unsafe_set_version_counter((view,), (current - 1,))
+        set_version(view, current - 1)
         view.grad_fn  # noqa: B018
     finally:
-        _C._autograd._unsafe_set_version_counter((view,), (current,))
+        set_version(view, current)
 
 
 def version(tensor: Tensor) -> int:
@@ -284,11 +281,6 @@ def script_like(replacement: Callable[..., Any], original: Callable[..., Any]) -
 def skips_by_itself(optimizer: Any) -> bool:
     """A scaler steps a fused optimizer even on overflow, and that then does nothing."""
     return bool(getattr(optimizer, "_step_supports_amp_scaling", False))
-
-
-def steps_silently(scheduler: Any) -> bool:
-    """Torch's own schedulers only warn at their first step, or about an argument."""
-    return type(scheduler) in _SCHEDULERS and getattr(scheduler, "_step_count", 1) > 1
 
 
 def in_autocast() -> bool:

@@ -1,13 +1,11 @@
 """The ops between two backward passes, as one number: which ran, from which lines, and what each was given."""
 
 from types import FrameType
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gradwhy.observe.torch import nodes, private
-from gradwhy.observe.torch.calls import operands_of
 from gradwhy.observe.torch.ops import Spec, is_scalers
 
 
@@ -16,11 +14,11 @@ class Route:
         self.mark = self.length = 0
         self._first_node = private.next_sequence_number()
 
-    def add(self, spec: Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None) -> None:
+    def add(self, spec: Spec, tensors: list[Tensor], caller: FrameType | None) -> None:
         """What the fast path hides or adds is left out: a scaler's own ops, and the reading of `.grad`."""
         if caller is None or is_scalers(caller) or (spec.name == "grad" and not spec.assigns):
             return
-        operands = map(self._describe, operands_of(spec, args, kwargs))
+        operands = map(self._describe, tensors)
         self.mark = hash((self.mark, spec, id(caller.f_code), caller.f_lineno, torch.is_grad_enabled(), *operands))
         self.length += 1
 

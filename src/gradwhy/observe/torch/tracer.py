@@ -46,13 +46,14 @@ class Tracer:
         return bool(self._loop.active_steps)
 
     def before(
-        self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+        self, spec: ops.Spec, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], caller: FrameType | None
     ) -> list[Call]:
         """Inputs are looked up first, because an in-place op changes them."""
         if not (spec.each and args):
-            return [call] if (call := self._prepare(spec, args, kwargs, caller)) else []
+            return [call] if (call := self._prepare(spec, args, kwargs, tensors, caller)) else []
         rows = [tuple(a[i] if isinstance(a, list | tuple) else a for a in args) for i in range(len(args[0]))]
-        return [call for row in rows if (call := self._prepare(spec, row, kwargs, caller))]
+        calls = (self._prepare(spec, row, kwargs, operands_of(spec, row, kwargs), caller) for row in rows)
+        return [call for call in calls if call]
 
     def after(self, calls: list[Call], result: Any) -> None:
         for index, call in enumerate(calls):
@@ -68,15 +69,14 @@ class Tracer:
         return None if made is PLAIN else made
 
     def _prepare(
-        self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType | None
+        self, spec: ops.Spec, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], caller: FrameType | None
     ) -> Call | None:
-        name, tensors = spec.name, operands_of(spec, args, kwargs)
         if any(map(nn.parameter.is_lazy, tensors)):
             return None
         target = tensors[0] if tensors and (spec.writes or kwargs.get("inplace")) else kwargs.get("out")
         sources = list(map(self._lineage.source, tensors))
         if len(tensors) > 1 and not self.in_step:
-            self._aliases.meet(name, tensors[0], tensors[1], target is not None)
+            self._aliases.meet(spec.name, tensors[0], tensors[1], target is not None)
         target = target if isinstance(target, Tensor) else None
         return Call(spec, args, kwargs, tensors, sources, target, nodes.next_number(), caller)
 

@@ -48,16 +48,12 @@ class SchedulesCollector(Collector):
         def step(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
-            has_argument = False
-            try:
-                if len(args) == 1 and not kwargs and private.steps_silently(args[0]):
-                    result = original(args[0])
-                else:  # a warning, such as torch's about the order of the steps, names its caller
-                    has_argument = any(each is not None for each in (*args[1:], *kwargs.values()))
-                    result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
+            try:  # a warning, such as torch's about the order of the steps, names its caller
+                result = tracebacks.call_as(sys._getframe(1), original, args, kwargs)
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
+            has_argument = len(args) + len(kwargs) > 1 and any(a is not None for a in (*args[1:], *kwargs.values()))
             plan = self._records.get(args[0])
             if plan and not (has_argument or plan.told_position or self._building) and (plan.steps + 1).bit_count() > 1:
                 guard.count(self._note_step, args[0], plan)
@@ -66,7 +62,6 @@ class SchedulesCollector(Collector):
             return result
 
         private.never_compile(step, callees=False)
-        private.never_compile(private.steps_silently, callees=True)
         return step
 
     def _before_building(self, scheduler: LRScheduler, *_: object, **__: object) -> list[LRScheduler]:

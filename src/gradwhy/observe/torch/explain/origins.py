@@ -1,6 +1,5 @@
 """A light trace: only which line made each autograd node."""
 
-from types import FrameType
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -31,7 +30,7 @@ class Origins:
     def clear(self) -> None:
         self._by_node.clear()
 
-    def before(self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], _: FrameType | None) -> Any:
+    def before(self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], *_: object) -> Any:
         self.under_dispatch_mode |= bool(private.has_dispatch_mode())
         for node in map(nodes.node_of, tensors_in((*args, *kwargs.values()))):
             if nodes.is_custom(node) and private.sequence_number(node) >= self._next:  # no op makes its node

@@ -15,7 +15,7 @@ from gradwhy.observe.collector import Backward
 from gradwhy.observe.hooks import tracebacks
 from gradwhy.observe.hooks.patches import argument
 from gradwhy.observe.torch import ops, private
-from gradwhy.observe.torch.calls import tensors_in
+from gradwhy.observe.torch.calls import operands_of, tensors_in
 from gradwhy.observe.torch.fast_path import IN_BACKWARD, IN_STEP
 from gradwhy.observe.torch.observer import Observer
 
@@ -98,7 +98,8 @@ def _scripted_functions(observer: Observer) -> None:
     def before(function: Any, *args: Any, **kwargs: Any) -> object:
         spec = ops.Spec(None)
         spec.name = f"script.{function.name}"
-        return observer.tracer.before(spec, args, kwargs, None) if observer.tracing else None
+        tensors = operands_of(spec, args, kwargs)
+        return observer.tracer.before(spec, args, kwargs, tensors, None) if observer.tracing else None
 
     def after(calls: Any, result: Any, error: BaseException | None) -> None:
         if error is None:
