@@ -34,7 +34,7 @@ from gradwhy.observe.torch.collectors.scalers import ScalerCollector
 from gradwhy.observe.torch.collectors.schedules import SchedulesCollector
 from gradwhy.observe.torch.collectors.structure import StructureCollector
 from gradwhy.observe.torch.collectors.validation import TorchValidation
-from gradwhy.observe.torch.fast_path import FILLED, FastPath
+from gradwhy.observe.torch.fast_path import FastPath
 from gradwhy.observe.torch.graph import BackwardTrace
 from gradwhy.observe.torch.guard import Guard
 from gradwhy.observe.torch.lineage import TorchLineage
@@ -42,6 +42,7 @@ from gradwhy.observe.torch.mode import TraceMode, hide
 from gradwhy.observe.torch.models import TorchModelScan, parameters_below
 from gradwhy.observe.torch.skims import Skims
 from gradwhy.observe.torch.tracer import Tracer
+from gradwhy.observe.torch.turns import FILLED
 from gradwhy.observe.torch.wrappers.arrivals import Arrivals
 from gradwhy.observe.torch.wrappers.deepspeed import DeepSpeed
 from gradwhy.observe.torch.wrappers.fsdp import Fsdp
@@ -113,7 +114,7 @@ class Observer(BaseObserver):
         return None if torch.is_grad_enabled() else self.events.disabled_at()
 
     def awaits_fast_step(self) -> bool:
-        return self.fast_path.phase == FILLED
+        return self.fast_path.turns.phase == FILLED
 
     def place_mode(self) -> None:
         if self.mode.compiled_depth:

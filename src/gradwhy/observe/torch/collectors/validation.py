@@ -49,12 +49,15 @@ class TorchValidation(ValidationCollector):
             except BaseException as error:
                 tracebacks.drop_our_frames(error)
                 raise
-            if is_dynamo_compiling() or len(args) <= reduction or not isinstance(result, Tensor):
+            if is_dynamo_compiling():
                 return result
             if type(result) is Tensor and result.requires_grad:
-                self._time, self._calls = evidence.time, self._calls + 1 if self._time == evidence.time else 1
-                if self._calls <= self._usual:
+                calls = self._calls + 1 if self._time == (time := evidence.time) else 1
+                self._time, self._calls = time, calls
+                if calls <= self._usual:
                     return result
+            if len(args) <= reduction or not isinstance(result, Tensor):
+                return result
             busy, guard.thread.busy = guard.thread.busy, False  # as it is inside an op that the trace has intercepted
             try:
                 guard.run(self._called, kind, result, args[1], args[reduction])

@@ -16,8 +16,8 @@ from gradwhy.observe.hooks import tracebacks
 from gradwhy.observe.hooks.patches import argument
 from gradwhy.observe.torch import ops, private
 from gradwhy.observe.torch.calls import operands_of, tensors_in
-from gradwhy.observe.torch.fast_path import IN_BACKWARD, IN_STEP
 from gradwhy.observe.torch.observer import Observer
+from gradwhy.observe.torch.turns import IN_BACKWARD, IN_STEP
 
 
 def _backward(observer: Observer) -> None:
@@ -33,12 +33,12 @@ def _backward(observer: Observer) -> None:
 
         return before
 
-    guard, fast_path = observer.guard, observer.fast_path
+    guard, fast_path, turns = observer.guard, observer.fast_path, observer.fast_path.turns
     original: Any = Tensor.backward
     autograd, plain_function = torch.autograd, torch.autograd.backward
 
     def nested() -> bool:
-        if fast_path.phase == IN_BACKWARD:
+        if turns.phase == IN_BACKWARD:
             return True
         return observer.backward is not None and observer.backward.thread == threading.get_ident()
 
@@ -59,8 +59,8 @@ def _backward(observer: Observer) -> None:
         try:
             if args or (kwargs and kwargs.keys() != {"retain_graph"}):
                 return watched(loss, *args, **kwargs)
-            if not fast_path.begins_backward(loss, caller := sys._getframe(1)):
-                fast_path.caller = caller.f_code, caller.f_lasti
+            if not turns.begins_backward(loss, caller := sys._getframe(1)):
+                turns.caller = caller.f_code, caller.f_lasti
                 return watched(loss, **kwargs)
             is_ours = autograd.backward is watched_function
             try:
@@ -73,7 +73,7 @@ def _backward(observer: Observer) -> None:
             finally:
                 if is_ours:
                     autograd.backward = watched_function
-            if not fast_path.ends_backward():
+            if not turns.ends_backward():
                 guard.run(fast_path_ended, loss, None)
         except BaseException as error:
             tracebacks.drop_our_frames(error)
@@ -130,18 +130,18 @@ def _grad_mode(observer: Observer) -> None:
         if context.mode:
             disabling()
 
-    fast_path, trace, events = observer.fast_path, observer.mode, observer.events
+    turns, trace, events = observer.fast_path.turns, observer.mode, observer.events
     original = torch.set_grad_enabled.__init__
 
     def beside_the_point() -> object:
-        if not torch.is_grad_enabled() or fast_path.opened or observer.active_steps:
+        if not torch.is_grad_enabled() or turns.opened or observer.active_steps:
             return True
         return events.is_nothing_new(sys._getframe(2)) and not (trace.placed or trace.allowance > 0)
 
     @functools.wraps(original)
     def switch(self: torch.set_grad_enabled, mode: bool) -> None:
         """`no_grad` comes through here too, and an optimizer twice in each step, which `guard.wrap` would slow."""
-        if not (is_dynamo_compiling() or fast_path.phase == IN_STEP or fast_path.in_scaler or beside_the_point()):
+        if not (is_dynamo_compiling() or turns.phase == IN_STEP or turns.in_scaler or beside_the_point()):
             guard.run(switching, mode)
         try:
             original(self, mode)

@@ -13,7 +13,7 @@ from gradwhy.observe.torch.observer import Observer
 
 
 def _scale(observer: Observer) -> None:
-    guard, fast_path, original = observer.guard, observer.fast_path, GradScaler.scale
+    guard, turns, original = observer.guard, observer.fast_path.turns, GradScaler.scale
 
     @functools.wraps(original)
     def scale(scaler: GradScaler, outputs: Any) -> Any:
@@ -22,18 +22,17 @@ def _scale(observer: Observer) -> None:
         except BaseException as error:
             tracebacks.drop_our_frames(error)
             raise
-        if not (is_dynamo_compiling() or scaled is outputs or fast_path.reads_unscaled(outputs, scaled)):
+        if not (is_dynamo_compiling() or scaled is outputs or turns.reads_unscaled(outputs, scaled)):
             if isinstance(scaled, Tensor):
                 guard.run(observer.curves.stands_for, outputs, scaled)
         return scaled
 
     private.never_compile(scale, callees=False)
-    guard.passing.add(observer.curves.stands_for)
     guard.patches.set(GradScaler, "scale", scale)
 
 
 def _step(observer: Observer) -> None:
-    guard, fast_path, original = observer.guard, observer.fast_path, GradScaler.step
+    guard, turns, original = observer.guard, observer.fast_path.turns, GradScaler.step
     watched = guard.around(original, observer.scalers.stepping, observer.scalers.stepped)
 
     @functools.wraps(original)
@@ -41,12 +40,12 @@ def _step(observer: Observer) -> None:
         if is_dynamo_compiling():
             return original(scaler, *args, **kwargs)
         try:
-            if kwargs or len(args) != 1 or not fast_path.begins_scaler(args[0]):
+            if kwargs or len(args) != 1 or not turns.begins_scaler(args[0]):
                 return watched(scaler, *args, **kwargs)
             try:
                 result = original(scaler, args[0])
             finally:
-                was_skipped, fast_path.in_scaler = fast_path.in_scaler, False
+                was_skipped, turns.in_scaler = turns.in_scaler, False
             if was_skipped:
                 guard.run(observer.scalers.note_step, args[0], False)
             return result

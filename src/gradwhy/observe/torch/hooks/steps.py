@@ -11,8 +11,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from gradwhy.observe.hooks.patches import argument
 from gradwhy.observe.torch import private
-from gradwhy.observe.torch.fast_path import WAITING
 from gradwhy.observe.torch.observer import Observer
+from gradwhy.observe.torch.turns import WAITING
 
 # Classes with `param_groups`, `state`, `step` and `zero_grad` that are not torch's. Any other is seen as an update by
 # hand, which finds the same stuck parameters, but cannot name the optimizer or its rate.
@@ -20,7 +20,7 @@ FOREIGN_OPTIMIZERS = {"fastai.optimizer": "Optimizer"}
 
 
 def install(observer: Observer) -> None:
-    guard, optimizers = observer.guard, observer.optimizers
+    guard, optimizers, turns = observer.guard, observer.optimizers, observer.fast_path.turns
 
     def group_added(args: tuple[Any, ...], _: object, error: BaseException | None) -> None:
         if error is None:
@@ -46,7 +46,7 @@ def install(observer: Observer) -> None:
         nn.Module,
         "named_parameters",
         optimizers.parameters_listed,
-        unless=lambda: observer.fast_path.phase or observer.active_steps or optimizers.settled,
+        unless=lambda: turns.phase or observer.active_steps or optimizers.settled,
     )
     guard.passing.add(optimizers.parameters_listed)
     _steps(observer)
@@ -54,14 +54,17 @@ def install(observer: Observer) -> None:
 
 def _steps(observer: Observer) -> None:
     """As `guard.hook`, but the fast path comes before the guard."""
-    guard, fast_path = observer.guard, observer.fast_path
+    guard, turns = observer.guard, observer.fast_path.turns
 
     def before_step(optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not (is_dynamo_compiling() or fast_path.begins_step(optimizer, args, kwargs)):
+        if is_dynamo_compiling():
+            return
+        has_closure = (kwargs or len(args) > 1) and any(map(callable, (*args[1:], *kwargs.values())))
+        if not (turns.opens(optimizer) if has_closure else turns.begins_step(optimizer)):
             guard.run(observer.before_step, optimizer, args, kwargs)
 
     def after_step(optimizer: torch.optim.Optimizer, _: object, __: object) -> None:
-        if not (is_dynamo_compiling() or fast_path.ends_step(optimizer)):
+        if not (is_dynamo_compiling() or turns.ends_step(optimizer)):
             guard.run(observer.after_step, optimizer)
 
     private.never_compile(before_step, callees=False)
@@ -87,7 +90,7 @@ def _foreign_optimizer(observer: Observer, name: str, module: ModuleType) -> Non
 
 
 def _clearing(observer: Observer, owner: type) -> None:
-    tracker = observer.tracker
+    tracker, turns = observer.tracker, observer.fast_path.turns
 
     def before(*_: object, **__: object) -> bool | None:
         if tracker.clearing_all:
@@ -100,4 +103,4 @@ def _clearing(observer: Observer, owner: type) -> None:
     def after(*_: object) -> None:
         tracker.clearing_all = False
 
-    observer.guard.wrap(owner, "zero_grad", before, after, unless=lambda: observer.fast_path.phase == WAITING)
+    observer.guard.wrap(owner, "zero_grad", before, after, unless=lambda: turns.phase == WAITING)
