@@ -1,4 +1,4 @@
-"""The sequence of one backward pass, for every framework, and the counting of passes and steps."""
+"""The sequence of one backward pass, for every framework, and the only place where passes and steps are counted."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -249,18 +249,16 @@ class Loop(ABC):
         self.evidence.steps += updates
         self.update_time = self.evidence.time
 
-    def take_back(self, passes: int, updates: int) -> None:
-        """The fast path counts them as they come. They are counted again when it has them repeated."""
-        self.evidence.time -= passes
-        self.evidence.backwards -= passes
-        self.count_update(-updates)
+    def count_passes(self, passes: int) -> None:
+        """For the fast path, which takes them back again before it has them repeated."""
+        self.evidence.time += passes
+        self.evidence.backwards += passes
 
     def repeat_backward(
         self, where: CallStack, before: Sequence[tuple[Weight, bool]], reached: Sequence[Weight]
     ) -> None:
         """One that has been on the fast path. `before` says which weights had a gradient when it began."""
-        self.evidence.time += 1
-        self.evidence.backwards += 1
+        self.count_passes(1)
         self.evidence.last_backward = where.site()
         self.tracker.repeat_backward(where, before, reached)
 

@@ -599,10 +599,11 @@ def _move(weight: Weight, start: Fingerprint, now: Fingerprint, gradient: Tensor
     if not _may_not_move(record):
         return 0.0  # it is known to be able to move, and that is all that the figure is for
     move = now.move_from(start)
-    if gradient is None or gradient.shape != now.values.shape or not gradient.any():
+    fed = None if gradient is None or gradient.shape != now.values.shape else gradient != 0
+    if fed is None or not (count := np.count_nonzero(fed)):
         record.moved_share = max(record.moved_share, float(not now.same(start)))
         return move or float(not now.same(start))  # the sample missed a sparse gradient, so the checksum decides
-    record.moved_share = max(record.moved_share, float((now.values != start.values)[gradient != 0].mean()))
+    record.moved_share = max(record.moved_share, float(np.count_nonzero((now.values != start.values) & fed) / count))
     return move
 
 

@@ -143,12 +143,12 @@ class CallStack:
         return self._site
 
 
-def here() -> CallStack:
+def here(start: FrameType | None = None) -> CallStack:
     """The same object for the same frames: a trace would otherwise keep Python's garbage collector busy."""
     found: list[FrameType] = []
     numbers: list[int] = []
     users = 0
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = start or sys._getframe(1)
     while frame is not None:  # as `frames`, but this runs for every traced op
         code = frame.f_code
         if (kind := _kinds.get(code.co_filename)) is None:

@@ -22,12 +22,13 @@ _OF_A_WEIGHT = ("reached_time", "reached_step", "stepped_time", "updates", "left
 def book(
     loop: BaseObserver, curves: TorchCurves, non_finite: TorchNonFinite, cycle: Sequence[Move], taken: list[Any]
 ) -> None:
-    """`taken` has the loss or the rate of each. They have been counted as they came."""
+    """`taken` has the loss or the rate of each. The loop has counted them as they came."""
     times, rest = divmod(len(taken), len(cycle))
     counts = [(move, times + (index < rest)) for index, move in enumerate(cycle)]
     passes = sum(count for move, count in counts if isinstance(move, Pass))
     non_finite.note_finite_losses(passes)
-    loop.take_back(passes, sum(count for move, count in counts if isinstance(move, Update) and move.is_first))
+    loop.count_passes(-passes)
+    loop.count_update(-sum(count for move, count in counts if isinstance(move, Update) and move.is_first))
     _book_values(loop, curves, non_finite, cycle, taken)
     counters = list(_counters(loop, cycle)) if times > 1 else []
     before = [_reader(names)(owner) for owner, names in counters]

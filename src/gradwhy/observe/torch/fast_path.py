@@ -37,7 +37,7 @@ class FastPath(Collector):
         self._non_finite = non_finite
         self._observer = observer
         self._evidence = observer.evidence
-        self.turns = Turns(observer.evidence, observer.guard, self)
+        self.turns = Turns(observer, self)
         self.handed_over: Backward | None = None  # one that was running when the fast path ended
         self._moves = Moves()
         self._cycle: list[Turn] = []  # from the first that is not booked

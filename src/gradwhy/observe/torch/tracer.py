@@ -167,7 +167,7 @@ class Tracer:
                 built = self._registry.modules.get(frame.f_locals.get("self"))
                 if built is not None and built.stack and built.library is None:
                     return built
-        return sites.here()
+        return sites.here(frame)
 
     def _note_drawn(self, call: Call, output: Tensor) -> None:
         drawn, name, origin = self._registry.drawn, call.spec.name, None

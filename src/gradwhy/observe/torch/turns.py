@@ -14,8 +14,7 @@ from typing import Any, Protocol
 from torch import Tensor
 from torch.optim import Optimizer
 
-from gradwhy.evidence import Evidence
-from gradwhy.observe.hooks.guard import Guard
+from gradwhy.observe.loop import Loop
 from gradwhy.observe.optimizers import rate_range
 from gradwhy.observe.registry import Weight
 from gradwhy.observe.torch import private
@@ -81,12 +80,12 @@ class Turns:
     """Each check returns whether the move is on the fast path."""
 
     __slots__ = (
-        *("_evidence", "_guard", "_planner", "alert", "before", "caller", "in_scaler", "is_alert", "loss", "on_host"),
+        *("_guard", "_loop", "_planner", "alert", "before", "caller", "in_scaler", "is_alert", "loss", "on_host"),
         *("opened", "phase", "taken", "turn", "unscaled"),
     )
 
-    def __init__(self, evidence: Evidence, guard: Guard, planner: Planner) -> None:
-        self._evidence, self._guard, self._planner = evidence, guard, planner
+    def __init__(self, loop: Loop, planner: Planner) -> None:
+        self._loop, self._guard, self._planner = loop, loop.guard, planner
         self.taken: list[Any] = []  # for each move so far, its loss or its rate; a loss on a device is a tensor
         self.caller: tuple[CodeType | None, int] = (None, 0)  # of a backward that is not on the fast path
         self.on_host = True
@@ -152,12 +151,10 @@ class Turns:
                 return False
         except Exception:
             return False
-        evidence = self._evidence
-        evidence.backwards += 1
-        evidence.time = time = evidence.time + 1
+        self._loop.count_passes(1)
         self.taken.append(self.loss)
         self.turn, self.phase = turn.following, FILLED
-        if time >= self.alert:
+        if self._loop.evidence.time >= self.alert:
             self.is_alert = True
             self._guard.run(self._planner.backward_counted, turn)
         return True
@@ -209,7 +206,7 @@ class Turns:
                         record.peak_rate = rate
         except Exception:
             return False
-        self._evidence.steps += turn.is_first
+        self._loop.count_update(turn.is_first)
         self.taken.append(groups[0]["lr"])
         self.turn, self.phase = turn.following, IN_STEP
         return True

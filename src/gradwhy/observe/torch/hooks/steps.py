@@ -95,12 +95,17 @@ def _clearing(observer: Observer, owner: type) -> None:
     def before(*_: object, **__: object) -> bool | None:
         if tracker.clearing_all:
             return None
-        tracker.clearing()
+        if turns.phase != WAITING:
+            observer.guard.do_first()
+            tracker.clearing()
+            observer.expect_training()
         tracker.clearing_all = True
-        observer.expect_training()
+        observer.mode.place(False)  # its ops are known, and there are three for each weight
         return True
 
     def after(*_: object) -> None:
         tracker.clearing_all = False
+        observer.place_mode()
 
-    observer.guard.wrap(owner, "zero_grad", before, after, unless=lambda: turns.phase == WAITING)
+    observer.guard.passing |= {before, after}
+    observer.guard.wrap(owner, "zero_grad", before, after, unless=lambda: turns.phase == WAITING and not turns.is_alert)

@@ -54,7 +54,7 @@ def _modules(observer: Observer) -> None:
     def setting(original: Callable[..., None], module: nn.Module, name: str, value: Any) -> None:
         original(module, name, value)
         if name != "training":
-            if observer.fast_path.turns.phase and type(value) in _BOOKKEEPING and not resembles_freeze(name):
+            if type(value) in _BOOKKEEPING and not (type(value) is bool and resembles_freeze(name)):
                 return  # as Lightning does several times in each step
             guard.run(events.module_attribute_set, module, name, value)
         elif value and not observer.evidence.backwards:

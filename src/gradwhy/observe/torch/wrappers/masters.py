@@ -27,9 +27,9 @@ class Masters(LoopPart):
 
     def _candidates(self) -> list[Pair]:
         pairs = self._registry.weights.items()
-        # The gradients of weights that are views of a buffer arrive in the buffer's.
-        bases = {weight.record.shares_with for _, weight in pairs}
         free = [(t, w) for t, w in pairs if w.held and not (w.record.model or w.home)]
+        # The gradients of weights that are views of a buffer arrive in the buffer's.
+        bases = {weight.record.shares_with for _, weight in pairs} if free else set()
         return [(t, w) for t, w in free if not w.record.reached or (w.record.id in bases and not w.record.reaches_loss)]
 
     def _unheld(self) -> list[Pair]:
