@@ -24,3 +24,12 @@ def test_one_odd_element_is_seen(layout, value, index):
     tensor = LAYOUTS[layout]()
     tensor[index, index] = value
     assert measure.largest(tensor) == pytest.approx(tensor.abs().max().item(), nan_ok=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("value", [0.0, -0.0, 1e-30, math.nan])
+@pytest.mark.parametrize("index", [0, -1])
+def test_a_tensor_is_zero_only_if_every_element_is(layout, value, index):
+    tensor = LAYOUTS[layout]().zero_()
+    tensor[index, index] = value
+    assert measure.is_zero(tensor) == (value == 0)

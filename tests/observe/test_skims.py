@@ -29,6 +29,7 @@ PLAIN = {"steps": 2100, "passes": 1, "scaled": False, "forward": "", "term": "",
 ADDED = {"term": " + 0.01 * term"}
 CLIP = "scaler.unscale_(optimizer); nn.utils.clip_grad_norm_(first.parameters(), 1.0)"
 LOOPS = {"plain": {}, "scaled": {"steps": 1050, "passes": 2, "scaled": True, "between": CLIP}}
+LOOPS["cleared by a module"] = {"after": "first.zero_grad()"}
 FAULTS = {
     "a new op": ("inert-loss-term", ADDED | {"forward": "term = h.detach().square().mean() if late else 0"}),
     "the same ops on another operand": ("inert-loss-term", ADDED | {"forward": "term = cut if late else live"}),
@@ -68,7 +69,7 @@ def traces(outcome):
     return outcome.processes[0].traces
 
 
-@pytest.mark.parametrize("name", ["plain", pytest.param("scaled", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", [pytest.param(key, marks=[pytest.mark.slow] * bool(LOOPS[key])) for key in LOOPS])
 def test_a_loop_that_repeats_its_ops_is_traced_less_often_and_keeps_its_bits(name):
     source = script(**LOOPS[name])
     skimmed = run_source(source)

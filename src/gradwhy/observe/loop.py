@@ -156,6 +156,7 @@ class Loop(ABC):
         self.recorder.fail(error)
         self._can_trace = self._complete = False
         self.mode.allowance = 0
+        self.blame.forget()
         self.lineage.clear()
 
     # The trace

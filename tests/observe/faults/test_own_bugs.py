@@ -89,3 +89,13 @@ def test_a_failure_in_each_of_our_functions(census, later, tmp_path):
         check_healthy(in_fork(lambda: run_with_branches(folder / "train.py")))
     results = {point: file.read_text() if file.exists() else "stopping raised" for point, file in files.items()}
     assert {str(point): result for point, result in results.items() if result != HARMLESS} == {}
+
+
+def fail_in_the_trace_after_a_backward(observer):
+    after = observer.tracer.after
+    observer.tracer.after = lambda *given: 1 / 0 if observer.evidence.backwards else after(*given)
+
+
+def test_a_failure_in_the_trace_ends_only_the_trace():
+    evidence = run_source(RICH, sabotage=fail_in_the_trace_after_a_backward).evidence
+    assert (len(evidence.failures), evidence.steps) == (1, 4)

@@ -154,6 +154,8 @@ class CurveCollector(Collector, ABC):
                     self._slopes.append((weight, values, gradient))
 
     def after_comparing(self, updated_by_hand: bool) -> None:
+        if not self._slopes:
+            return
         slopes, self._slopes = self._slopes, []
         climb = 0.0
         with np.errstate(all="ignore"):

@@ -131,6 +131,12 @@ def largest(tensor: Tensor) -> float | None:
     return max(-low.item(), high.item()) + 0.0
 
 
+def is_zero(tensor: Tensor) -> bool:
+    """The first element mostly settles it, so that a checkpoint is not read whole as it is loaded."""
+    values = plain(tensor)
+    return values is not None and values[(0,) * values.dim()].item() == 0 and largest(values) == 0
+
+
 def total(tensor: Tensor) -> float | None:
     """The sum, which is not finite if any element is not."""
     values = plain(tensor)

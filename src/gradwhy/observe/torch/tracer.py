@@ -219,7 +219,7 @@ class Tracer:
 
     def _other_write(self, call: Call, target: Tensor, weight: Weight, sources: list[Op]) -> None:
         name, record = call.spec.name, weight.record
-        if name in ("zero", "constant", "fill", "copy", "data", "mul") and measure.largest(target) == 0:
+        if name in ("zero", "constant", "fill", "copy", "data", "mul") and measure.is_zero(target):
             record.zeroed_at = sites.here().site()
         if name == "data" and not record.reached and target.dtype in (torch.float16, torch.bfloat16):
             record.converted_at = sites.here().site()

@@ -14,7 +14,7 @@ from gradwhy.observe.collectors.curves import CurveCollector
 from gradwhy.observe.collectors.objectives import ObjectiveCollector, Scored
 from gradwhy.observe.collectors.targets import Targets
 from gradwhy.observe.collectors.validation import ValidationCollector
-from gradwhy.observe.gluon import arrays
+from gradwhy.observe.gluon import arrays, measure
 from gradwhy.observe.gluon.arrays import Array, arrays_in
 from gradwhy.observe.gluon.store_race import StoreRace
 from gradwhy.observe.loop import Loop
@@ -49,10 +49,9 @@ class GluonCurves(CurveCollector):
     def catch_up(self) -> None:
         while self._unread and not self._race.trainers:
             losses, then = self._unread.pop(0)
-            found = [values.reshape(-1) for loss in losses if (values := arrays.read(loss, shared=False)) is not None]
+            found = [values for loss in losses if (values := arrays.read(loss, shared=False)) is not None]
             if found:
-                with np.errstate(all="ignore"):
-                    then(float(np.concatenate(found).mean(dtype=float)))
+                then(sum(map(measure.total_of, found)) / sum(values.size for values in found))
 
     def before_backward(self, backward: Backward) -> None:
         self.catch_up()
