@@ -152,6 +152,13 @@ def test_what_a_node_holds():
     assert private.base_of(x[0]) is x
 
 
+def test_a_tensors_own_hooks():
+    plain, retained, hooked = (torch.ones(1, requires_grad=True) * 2 for _ in range(3))
+    retained.retain_grad()
+    hooked.register_hook(print)
+    assert [private.has_hooks(each) for each in (plain, retained, hooked)] == [False, True, True]
+
+
 def test_a_version_can_be_put_back():
     x = torch.ones(1).add_(1)
     private.set_version(x, 0)

@@ -31,9 +31,13 @@ STATEMENTS = [
     "seen.append(({a} > {b}).sum().item())",
     "{a}.grad_fn.register_prehook(lambda gradients: seen.append(gradients[0].sum().item()))",
     "{a}.retain_grad(); retained.append({a})",
+    # Torch itself crashes if the first hook has to make the node.
+    "{a}._backward_hooks is None and {a}.grad_fn; {a}.register_hook(lambda gradient: 0.9 * gradient)",
 ]
 PROGRAM = """
 import signal
+from contextlib import nullcontext
+from gradwhy import explain
 signal.alarm(100)  # a deadlock must not hang the tests
 class Double(torch.autograd.Function):
     forward = staticmethod(lambda _, x: 2 * x)
@@ -46,7 +50,8 @@ for body in {bodies}:
         retained, v0 = [], net(torch.randn(4, 4))
         optimizer.zero_grad()
         try:
-            exec(body)
+            with {context}():
+                exec(body)
         except (RuntimeError, AttributeError) as error:
             seen.append(str(error)[:60])
             break
@@ -70,19 +75,39 @@ def trace_always(observer):
     observer.schedule.traces = lambda *_: True
 
 
-CHOSEN = """
+CHOSEN = [
+    """
 part, pairs = v0[:, :2], torch.view_as_complex(v0.view(4, 2, 2))
 v0.mul_(0.9)
 with torch.inference_mode(): seen.append(pairs.abs().sum().item())
 (Double.apply(part) + pairs.imag).square().sum().backward()
-"""
+""",
+    """
+part = v0.t()
+part.retain_grad(); retained.append(part)
+loss = part.sum()
+v0.detach().add_(1)
+seen.append((part > 0).sum().item())
+loss.backward()
+""",
+    """
+part = v0.t()
+part.register_hook(lambda gradient: 2 * gradient)
+loss = part.sum()
+v0.detach().add_(1)
+seen.append((part > 0).sum().item())
+part.register_hook(lambda gradient: 3 * gradient)
+loss.backward()
+""",
+]
 
 
+@pytest.mark.parametrize("context", ["nullcontext", "explain"])
 @pytest.mark.parametrize("random_ones", [0, pytest.param(150, marks=pytest.mark.slow)])
-def test_they_give_the_same_gradients_and_errors(random_ones):
-    bodies = [CHOSEN, *map(body, range(random_ones))]
-    source = PROGRAM.format(bodies=bodies)
-    bare, watched = run_source(source, watched=False), run_source(source, sabotage=trace_always)
+def test_they_give_the_same_gradients_and_errors(random_ones, context):
+    bodies = [*CHOSEN, *map(body, range(random_ones))]
+    bare = run_source(PROGRAM.format(bodies=bodies, context="nullcontext"), watched=False)
+    watched = run_source(PROGRAM.format(bodies=bodies, context=context), sabotage=trace_always)
     assert (bare.error, watched.error, watched.evidence.failures) == (None, None, [])
     pairs = zip(bodies, bare.stdout.splitlines(), watched.stdout.splitlines(), strict=True)
     assert [text for text, one, other in pairs if one != other] == []

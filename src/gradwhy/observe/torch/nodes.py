@@ -55,11 +55,13 @@ def _node_of_view(view: Tensor) -> Node | None:
     """Once its base has been written, torch makes a new node when it is first asked.
 
     That must happen again at the op that needs it. An earlier node would run later in backward, and gradients would
-    add up in another order.
+    add up in another order. Making one also moves or drops the view's hooks, so then the base's node stands in.
     """
     if torch.is_inference_mode_enabled():  # some views would get no node at all, and lose their gradient
         with torch.inference_mode(False):
             return _node_of_view(view)
+    if private.has_hooks(view) and private.version(view):
+        return edge_of(private.base_of(view))[0]
     before = private.next_sequence_number()
     try:
         node = view.grad_fn

@@ -160,6 +160,10 @@ def has_forward_hooks(modules: list[nn.Module]) -> bool:
     return bool(shared) or any(module._forward_hooks or module._forward_pre_hooks for module in modules)
 
 
+def has_hooks(tensor: Tensor) -> bool:
+    return tensor.retains_grad or tensor._backward_hooks is not None
+
+
 def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 

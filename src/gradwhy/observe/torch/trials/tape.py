@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gradwhy.observe.source import sites
 from gradwhy.observe.source.sites import CallStack
-from gradwhy.observe.torch import ops
+from gradwhy.observe.torch import nodes, ops
 from gradwhy.observe.torch.trials.taps import found_in, is_dense, mapped
 
 MAX_OPS = 20_000
@@ -59,7 +59,7 @@ class Tape:
         number = self._new_slot(tensor)
         is_kept = isinstance(tensor, nn.Parameter) or tensor.requires_grad or tensor.numel() > MAX_COPIED
         self.outside[number] = tensor if is_kept else tensor.clone()
-        if tensor.grad_fn is not None:
+        if nodes.node_of(tensor) is not None:
             self.leaves_torch = True  # code that shows no ops has made it, perhaps from the input
         return number
 
@@ -78,7 +78,7 @@ class Tape:
 
     def _cast(self, tensor: Tensor) -> int | None:
         """`as_subclass`, which fastai calls on every prediction, shows no op."""
-        if tensor.grad_fn is None or not is_dense(tensor):
+        if nodes.node_of(tensor) is None or not is_dense(tensor):
             return None
         same = (number for known, number in self._slots.items() if is_dense(known) and _is_alias(known, tensor))
         return max(same, default=None)
