@@ -29,6 +29,7 @@ CHANGES = {
     "never cleared": ({"clear": "late or optimizer.zero_grad()"}, "grad-accumulating"),
     "cleared too late": ({"between": "late and optimizer.zero_grad()"}, "grad-cleared"),
     "no step": ({"step": "late or optimizer.step()"}, "step-missing"),
+    "two steps": ({"step": "optimizer.step(); late and optimizer.step()"}, None),
     "rate of zero": ({"between": "optimizer.param_groups[0]['lr'] = 0.0 if late else 1e-3"}, "zero-learning-rate"),
     "replaced": ({"step": "optimizer.step()\n    if step == 500: net[2] = nn.Linear(8, 1)"}, "stale-parameter"),
     "event in backward": (

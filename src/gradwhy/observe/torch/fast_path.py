@@ -43,7 +43,7 @@ class FastPath(Collector):
         self._cycle: list[Turn] = []  # from the first that is not booked
         self._gradients: Gradients = ()
         self._glance_begins = inf
-        self._began = self._until = self._rest = self._resume = 0
+        self._began = self._until = self._rest = self._resume = self._lone_steps = 0
 
     # Learning the cycle
 
@@ -69,6 +69,10 @@ class FastPath(Collector):
     def consider(self, optimizer: Any, step: Step) -> None:
         """After a step of a stock optimizer, outside any backward."""
         if self._is_resting or not isinstance(optimizer, torch.optim.Optimizer):
+            return
+        earlier, self._lone_steps = self._lone_steps, self._evidence.time - self._evidence.backwards
+        if self._lone_steps != earlier:  # one that no backward came before is sampled as a moment of its own
+            self._back_off()
             return
         gradients = tuple(
             (weight, tensor.grad is not None)
