@@ -209,3 +209,17 @@ def test_a_parameter_that_is_made_by_keyword_is_followed_too():
 def test_a_late_trace_does_not_take_an_old_tensor_for_the_value_that_came_back():
     (finding,) = run_case(TORCH_CASES / "seed-numpy-encode", opening_ops=0).alarms
     assert [mark.site.text for mark in finding.related] == ["torch.tensor(encoded, requires_grad=True)"]
+
+
+def test_gradients_that_are_kept_for_an_update_by_hand_and_zeroed_by_the_model():
+    source = """
+    net = nn.Linear(4, 1)
+    for _ in range(20):
+        net(torch.randn(8, 4)).square().mean().backward()
+        gradients = [p.grad for p in net.parameters()]
+        net.zero_grad(set_to_none=False)
+        for p, gradient in zip(net.parameters(), gradients):
+            p.data -= 0.05 * gradient
+    """
+    (finding,) = run_source(source).alarms
+    assert (finding.code, finding.site.text) == ("grad-cleared", "net.zero_grad(set_to_none=False)")

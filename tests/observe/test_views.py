@@ -111,3 +111,34 @@ def test_they_give_the_same_gradients_and_errors(random_ones, context):
     assert (bare.error, watched.error, watched.evidence.failures) == (None, None, [])
     pairs = zip(bodies, bare.stdout.splitlines(), watched.stdout.splitlines(), strict=True)
     assert [text for text, one, other in pairs if one != other] == []
+
+
+HOOKED = """
+class Stop(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x): return x.view_as(x)
+    backward = staticmethod(lambda _, gradient: 0 * gradient)
+first, last = nn.Linear(4, 8), nn.Linear(8, 1)
+optimizer = torch.optim.SGD([*first.parameters(), *last.parameters()], lr=0.05)
+for _ in range(20):
+    x = torch.randn(32, 4)
+    {cause}
+    view.register_hook(lambda _: None)
+    optimizer.zero_grad()
+    F.mse_loss(last({hidden}), x[:, :1]).backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("cause", "hidden", "code"),
+    [
+        ("view = x.sub_(1)[None].requires_grad_(); h = first(view)[0].detach()", "h", "graph-cut"),
+        ("view = Stop.apply(first(x).relu_())", "view", "zero-gradient"),
+        ("with torch.no_grad(): view = first.weight.t()", "(x @ view + first.bias).relu()", "grad-disabled"),
+    ],
+)
+def test_a_hook_on_a_view_of_what_was_written_before_hides_no_cause(cause, hidden, code):
+    outcome = run_source(HOOKED.format(cause=cause, hidden=hidden))
+    assert outcome.evidence.failures == []
+    assert [(each.code, each.site.source.strip()) for each in outcome.alarms] == [(code, cause)]

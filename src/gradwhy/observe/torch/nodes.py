@@ -16,12 +16,14 @@ from torch import Tensor
 
 from gradwhy.observe.torch import private
 from gradwhy.observe.walk import reachable
+from gradwhy.observe.weak import WeakIdMap
 
 Node = Any
 
 _TAG, _STANDS_FOR, _COPIED = "gradwhy", "gradwhy.stands_for", "gradwhy.copied"
 _numbers = itertools.count(1)
 _CUSTOM = torch.autograd.function.BackwardCFunction
+view_versions: WeakIdMap[int] = WeakIdMap()  # at which each view was last seen to have its node
 copies_met = False  # a model has run on copies of its weights
 
 
@@ -55,13 +57,14 @@ def _node_of_view(view: Tensor) -> Node | None:
     """Once its base has been written, torch makes a new node when it is first asked.
 
     That must happen again at the op that needs it. An earlier node would run later in backward, and gradients would
-    add up in another order. Making one also moves or drops the view's hooks, so then the base's node stands in.
+    add up in another order. Making one also moves or drops the view's hooks, so there the base's node stands in.
     """
     if torch.is_inference_mode_enabled():  # some views would get no node at all, and lose their gradient
         with torch.inference_mode(False):
             return _node_of_view(view)
-    if private.has_hooks(view) and private.version(view):
-        return edge_of(private.base_of(view))[0]
+    version, base = private.version(view), private.base_of(view)
+    if private.has_hooks(view) and view_versions.get(view) not in (None, version) and base.requires_grad:
+        return edge_of(base)[0]
     before = private.next_sequence_number()
     try:
         node = view.grad_fn
@@ -69,6 +72,8 @@ def _node_of_view(view: Tensor) -> Node | None:
         return None
     if private.next_sequence_number() != before:
         private.outdate_node(view)
+    elif node is not None:
+        view_versions[view] = version
     return node
 
 

@@ -86,13 +86,13 @@ def _foreign_optimizer(observer: Observer, name: str, module: ModuleType) -> Non
     kind = getattr(module, name)
     observer.guard.wrap(kind, "__init__", after=built)
     observer.guard.wrap(kind, "step", before, observer.stepping.after_step)
-    _clearing(observer, kind)
+    _clearing(observer, kind, sets_to_none=False)
 
 
-def _clearing(observer: Observer, owner: type) -> None:
+def _clearing(observer: Observer, owner: type, sets_to_none: bool = True) -> None:
     tracker, turns = observer.tracker, observer.fast_path.turns
 
-    def before(*_: object, **__: object) -> bool | None:
+    def before(*args: Any, **kwargs: Any) -> bool | None:
         if tracker.clearing_all:
             return None
         if turns.phase != WAITING:
@@ -100,7 +100,8 @@ def _clearing(observer: Observer, owner: type) -> None:
             tracker.clearing()
             observer.expect_training()
         tracker.clearing_all = True
-        observer.mode.place(False)  # its ops are known, and there are three for each weight
+        if sets_to_none and argument(args, kwargs, 1, "set_to_none") is not False:
+            observer.mode.place(False)  # no value changes, and it has three ops for each weight
         return True
 
     def after(*_: object) -> None:

@@ -162,7 +162,7 @@ def _tensor_swaps(observer: Observer) -> None:
     """Torch refuses to swap a tensor that has a weak reference, so ours are let go for that moment."""
     registry = observer.registry
     maps: list[Any] = [registry.weights, registry.placements, homes.known]
-    traced: list[Any] = [observer.lineage.values, observer.aliases.shares]
+    traced: list[Any] = [observer.lineage.values, observer.aliases.shares, nodes.view_versions]
 
     def swapping(original: Any, t1: Tensor, t2: Tensor) -> None:
         observer.guard.run(lambda: None)  # the fast path ends, and lets go of them too
