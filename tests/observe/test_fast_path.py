@@ -137,6 +137,31 @@ def test_a_direct_call_of_autograd_is_seen_after_a_fast_backward_has_raised():
     assert run_source(source, opening_ops=0).processes[0].backwards == 301
 
 
+@pytest.mark.parametrize("check", ["reads_unscaled", "begins_backward", "_has_reached_the_same", "begins_step"])
+def test_what_a_signal_handler_raises_in_a_check_reaches_the_script(check):
+    source = f"""
+    import signal, sys
+    def time_out(*_):
+        raise TimeoutError
+    def strike(frame, event, _):
+        if event == "c_call" and frame.f_code.co_name == {check!r}:
+            signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, time_out)
+    net = nn.Linear(4, 1)
+    optimizer, scaler = torch.optim.SGD(net.parameters(), lr=0.01), torch.amp.GradScaler("cpu", init_scale=2.0)
+    for step in range(150):
+        optimizer.zero_grad()
+        step == 100 and sys.setprofile(strike)
+        try:
+            scaler.scale(F.mse_loss(net(x := torch.randn(64, 4)), x[:, :1]).sqrt()).backward()
+            optimizer.step()
+        except TimeoutError:
+            print("caught")
+    """
+    outcome = run_source(source, opening_ops=0)
+    assert (outcome.stdout, outcome.evidence.failures, outcome.evidence.steps) == ("caught\n", [], 149)
+
+
 NETS = """
 def mlp(outputs):
     net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, outputs))

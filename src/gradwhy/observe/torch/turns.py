@@ -100,6 +100,12 @@ class Turns:
         self.loss: Any = None  # of the backward in progress
         self.before: Sequence[tuple[Tensor, int]] = ()  # the gradients that it began with, and their versions
 
+    def _declines(self, error: Exception) -> bool:
+        """A check that fails is for the tracker to look into. What a signal handler raised is the user's."""
+        if self._guard.is_users(error):
+            raise error
+        return False
+
     def reads_unscaled(self, loss: Any, scaled: Any) -> bool:
         """Now, because to keep the tensor would keep its graph."""
         try:
@@ -108,8 +114,8 @@ class Turns:
             if (has_function_mode() or has_dispatch_mode()) and not self._guard.thread.busy:  # as in a skim
                 return bool(self._guard.run(self.reads_unscaled, loss, scaled))
             self.unscaled = float(loss.item()) if self.on_host else loss.detach(), weakref.ref(scaled)
-        except Exception:
-            return False
+        except Exception as error:
+            return self._declines(error)
         return True
 
     def begins_backward(self, loss: Tensor, caller: FrameType) -> bool:
@@ -134,8 +140,8 @@ class Turns:
                 value = loss.detach()
             if turn.filled:
                 self.before = [(gradient := tensor().grad, own_version(gradient)) for tensor in turn.filled]
-        except Exception:
-            return False
+        except Exception as error:
+            return self._declines(error)
         if self.unscaled:
             value, self.unscaled = self.unscaled[0], None
         self.loss, self.phase = value, IN_BACKWARD
@@ -149,8 +155,8 @@ class Turns:
                     return False
             if self.phase != IN_BACKWARD or not (turn.is_plain or self._has_reached_the_same(turn)):
                 return False
-        except Exception:
-            return False
+        except Exception as error:
+            return self._declines(error)
         self._loop.count_passes(1)
         self.taken.append(self.loss)
         self.turn, self.phase = turn.following, FILLED
@@ -204,8 +210,8 @@ class Turns:
                     record.rate = rate
                     if rate > record.peak_rate:
                         record.peak_rate = rate
-        except Exception:
-            return False
+        except Exception as error:
+            return self._declines(error)
         self._loop.count_update(turn.is_first)
         self.taken.append(groups[0]["lr"])
         self.turn, self.phase = turn.following, IN_STEP

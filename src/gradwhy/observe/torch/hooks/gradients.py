@@ -73,8 +73,12 @@ def _backward(observer: Observer) -> None:
             finally:
                 if is_ours:
                     autograd.backward = watched_function
-            if not turns.ends_backward():
-                guard.run(fast_path_ended, loss, None)
+            is_counted = False
+            try:
+                is_counted = turns.ends_backward()
+            finally:
+                if not is_counted:
+                    guard.run(fast_path_ended, loss, None)
         except BaseException as error:
             tracebacks.drop_our_frames(error)
             raise
