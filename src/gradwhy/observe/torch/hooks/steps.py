@@ -101,7 +101,9 @@ def _clearing(observer: Observer, owner: type, sets_to_none: bool = True) -> Non
             observer.expect_training()
         tracker.clearing_all = True
         if sets_to_none and argument(args, kwargs, 1, "set_to_none") is not False:
-            observer.mode.place(False)  # no value changes, and it has three ops for each weight
+            # No value changes, so the trace counts it as one op, and is spared three for each weight.
+            observer.mode.place(False)
+            observer.mode.traced += observer.tracing
         return True
 
     def after(*_: object) -> None:
