@@ -94,6 +94,12 @@ def test_a_late_change_is_traced(name):
     assert skimmed.alarms[0].site.line == traced.alarms[0].site.line
 
 
+@pytest.mark.slow
+def test_an_op_that_is_given_the_result_of_another_is_a_new_route():
+    rewired, same = (script(**ADDED, forward=f"term = (h.std(), h.var())[{which}]") for which in ("late", "0"))
+    assert traces(run_source(rewired)) >= traces(run_source(same)) + 3
+
+
 def print_at_skim(observer):
     begin_route = observer.skims.begin_route
 

@@ -28,7 +28,7 @@ class Stepping(LoopPart):
             self._optimizers.refresh(optimizer, state)
         if not state.stepped:
             state = self._optimizers.first_step(optimizer, state)
-        closure = any(map(callable, (*args[1:], *kwargs.values())))
+        closure = has_closure(args, kwargs)
         own_code = _is_users_own(type(optimizer).__module__)
         pairs = self._optimizers.pairs(optimizer, state)
         step = Step(state, next(sites.frames()), pairs, closure, not (closure or own_code), not self._loop.active_steps)
@@ -143,6 +143,11 @@ class Stepping(LoopPart):
         """The fast path has ended inside the closure of this one's step."""
         state = self._optimizers.state_of(optimizer)
         self._loop.active_steps.append(Step(state, frame, self._optimizers.pairs(optimizer, state), True, False, True))
+
+
+def has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """The arguments of a step begin with its optimizer."""
+    return any(map(callable, (*args[1:], *kwargs.values())))
 
 
 @functools.cache

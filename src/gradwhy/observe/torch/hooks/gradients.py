@@ -100,10 +100,11 @@ def _scripted_functions(observer: Observer) -> None:
     """A TorchScript function counts as one op. A module's weights are not among its method's arguments."""
 
     def before(function: Any, *args: Any, **kwargs: Any) -> object:
+        if not observer.tracing:
+            return None
         spec = ops.Spec(None)
         spec.name = f"script.{function.name}"
-        tensors = operands_of(spec, args, kwargs)
-        return observer.tracer.before(spec, args, kwargs, tensors, None) if observer.tracing else None
+        return observer.tracer.before(spec, args, kwargs, operands_of(spec, args, kwargs), None)
 
     def after(calls: Any, result: Any, error: BaseException | None) -> None:
         if error is None:

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradwhy.observe.hooks.patches import argument
+from gradwhy.observe.stepping import has_closure
 from gradwhy.observe.torch import private
 from gradwhy.observe.torch.observer import Observer
 from gradwhy.observe.torch.turns import WAITING
@@ -59,14 +60,15 @@ def _steps(observer: Observer) -> None:
     def before_step(optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if is_dynamo_compiling():
             return
-        has_closure = (kwargs or len(args) > 1) and any(map(callable, (*args[1:], *kwargs.values())))
-        if not (turns.opens(optimizer) if has_closure else turns.begins_step(optimizer)):
+        closure = (kwargs or len(args) > 1) and has_closure(args, kwargs)
+        if not (turns.opens(optimizer) if closure else turns.begins_step(optimizer)):
             guard.run(observer.before_step, optimizer, args, kwargs)
 
     def after_step(optimizer: torch.optim.Optimizer, _: object, __: object) -> None:
         if not (is_dynamo_compiling() or turns.ends_step(optimizer)):
             guard.run(observer.after_step, optimizer)
 
+    private.never_compile(has_closure, callees=True)
     private.never_compile(before_step, callees=False)
     private.never_compile(after_step, callees=False)
     guard.patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
