@@ -201,6 +201,11 @@ def test_a_loss_that_is_not_finite_is_null_in_the_json():
     assert (loss["trend"], loss["end"], loss["curves"][0]["values"][-1]) == ("not-finite", None, None)
 
 
+def test_a_loss_whose_sign_has_turned_is_not_compared_with_a_constant():
+    source = classifier("F.cross_entropy(out, y) * (1 if step < 250 else -1)", steps=600)
+    assert run_source(source).report.losses[0].constant is None
+
+
 def test_labels_from_numpy_are_not_taken_for_the_models_own():
     source = classifier(before="y = torch.from_numpy(y.numpy().copy()); net(x).detach().numpy()")
     assert run_source(source).report.losses[0].trend == "improved"

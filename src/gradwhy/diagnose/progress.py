@@ -3,7 +3,7 @@
 import math
 import statistics
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from gradwhy.evidence import Evidence, Optimizer, Parameter, Site
 from gradwhy.evidence.losses import Criterion, Curve, Kind, Objective, Point, Score
@@ -11,6 +11,7 @@ from gradwhy.findings import Loss, LossTerm, Trend, ValidationLoss
 
 LONG_ENOUGH = 100  # steps, before which a flat loss may only be a slow start
 GAIN = 0.02  # the least share by which one loss counts as lower than another
+FAR_LOWER = 0.8  # times the last loss
 MAX_OPTIMISM = 0.1  # of a constant's score; above it too few targets were seen to know it
 REGRESSIONS = ("squared", "absolute", "huber")
 
@@ -27,12 +28,14 @@ def noise(points: list[Point]) -> float:
 
 
 class Progress:
-    def __init__(self, evidence: Evidence, curve: Curve) -> None:
+    def __init__(self, evidence: Evidence, curve: Curve, after: int = -1) -> None:
+        """`after` leaves out the steps up to that one."""
         self._evidence = evidence
         self.curve = curve
         self.objective = (evidence.objectives or {}).get(curve.id) or Objective()
         self.criteria = self.objective.criteria
-        self.points = [p for p in curve.series.points if p.count > 0 and math.isfinite(p.mean)]
+        self.points = [p for p in curve.series.points if p.count > 0 and math.isfinite(p.mean) and p.step > after]
+        self.first_step = max(curve.series.first_step, after + 1)
         self.others = [other for other in evidence.curves or () if other is not curve]
 
     @property
@@ -145,10 +148,23 @@ class Progress:
         margin = GAIN * abs(mean(late)) + 2 * math.hypot(noise(middle), noise(late))
         return lately < margin and not (in_all > margin and lately > in_all / 4)
 
+    @cached_property
+    def since_relapse(self) -> "Progress":
+        """The part after a stretch in which the loss was far lower than at its end, or else the whole."""
+        votes = list(accumulate(1 if p.mean < FAR_LOWER * self.end else -1 for p in self.points))
+        last = max(range(len(votes)), key=votes.__getitem__)  # a low batch here and there does not move it
+        is_relapse = votes[last] > 0 and last < len(votes) - 1
+        return Progress(self._evidence, self.curve, self.points[last].step) if is_relapse else self
+
     def recent(self, criterion: Criterion) -> list[Score]:
-        """The traced batches of the later part of the run."""
-        first = self.curve.series.first_step
-        return [score for score in criterion.scores if score.step - first >= 0.4 * (self.points[-1].step - first)]
+        """The traced batches of the later part. Traces are rare by the time of a relapse, so all since then count."""
+        is_relapse = self.first_step > self.curve.series.first_step and self._ends_at_constant
+        first = self.first_step + (0 if is_relapse else 0.4 * (self.points[-1].step - self.first_step))
+        return [score for score in criterion.scores if score.step >= first]
+
+    @property
+    def _ends_at_constant(self) -> bool:
+        return self.constant is not None and self.end > (1 - GAIN) * self.constant
 
     @property
     def trend(self) -> Trend:
@@ -156,8 +172,8 @@ class Progress:
             return "not-finite"
         if self.says_nothing:
             return self.says_nothing
-        constant, short = self.constant, self.curve.steps < LONG_ENOUGH
-        if constant is not None and self.end > (1 - GAIN) * constant and not self._beats_constant:
+        short = self.curve.steps < LONG_ENOUGH
+        if self._ends_at_constant and not self._beats_constant:
             return "too-short" if short else "no-better-than-constant"
         if self.has_fallen:
             return "maximised" if self.climbs else "improved"
@@ -166,7 +182,7 @@ class Progress:
     @property
     def _beats_constant(self) -> bool:
         """On the very same batches, which is exact where the constant's score over all of them is an estimate."""
-        scores = self.recent(self.only) if self.only else []
+        scores = self.since_relapse.recent(self.only) if self.only else []
         return bool(scores) and gain(scores)[0] - 2 * gain(scores)[1] > GAIN
 
     def summary(self) -> Loss:

@@ -117,6 +117,9 @@ HEALTHY = {
         "-F.cross_entropy(out, y)", optimizer="torch.optim.Adam(net.parameters(), 0.01, maximize=True)"
     ),
     "a harder and harder task": regression(before="y = y + step / 150 * torch.randn_like(y)"),
+    "a new task, which is learned too": classifier(before="y = (y + step // 300) % 4", steps=450),
+    "a late task with a weak signal": regression(before="y = y + (step > 300) * 2 * torch.randn_like(y)", steps=500),
+    "a short time at chance": classifier(before="x = x if step < 300 else x.roll(1, 0)", steps=360),
     "a weak signal": regression(before="y = x[:, :1] / 2 + torch.randn_like(y)", steps=400),
     "a short run at chance": classifier(before="x = torch.randn_like(x)", steps=60),
     "one picture": regression(outputs=9, before="x, y = torch.ones(1, 8), torch.arange(9.0)[None] / 9"),
@@ -180,6 +183,13 @@ def test_divergence_is_blamed_on_the_rate_or_the_scale(source, at, fix):
     check_faulty(outcome, ["non-finite", "zero-gradient", "not-improving"], [at])
     assert "diverges" in outcome.alarms[0].message
     assert fix in outcome.alarms[0].fix
+
+
+@pytest.mark.parametrize("start, steps", [(130, 250), (800, 1000)])
+def test_a_loss_that_goes_back_to_the_constant_late_in_the_run(start, steps):
+    outcome = run_source(classifier(before=f"x = x if step < {start} else x.roll(1, 0)", steps=steps))
+    check_faulty(outcome, ["not-improving"], ["cross_entropy"])
+    assert f"near step {start}" in outcome.alarms[0].notes[0]
 
 
 def test_a_code_that_explains_a_flat_loss_is_the_only_one():

@@ -97,12 +97,13 @@ def not_improving(context: Context, _: list[Curve]) -> Iterator[Finding]:
             yield cause.explain(
                 context.finding("not-improving", "warning", [], each.curve.site, message, "", stuck=False)
             )
-        elif _is_stuck(context, each):
-            yield _stuck(context, each)
+        elif stuck := next((part for part in (each.since_relapse, each) if _is_stuck(context, part)), None):
+            yield _stuck(context, each, stuck)
 
 
 def _is_stuck(context: Context, each: Progress) -> bool:
-    long_enough = each.curve.steps >= LONG_ENOUGH * (2 if context.cut_short else 1)
+    steps = min(each.curve.steps, each.points[-1].step + 1 - each.first_step)
+    long_enough = steps >= LONG_ENOUGH * (2 if context.cut_short else 1)
     if not (long_enough and each.criteria and each.has_levelled_off) or each.objective.other_terms:
         return False
     rates = [point.rate or 0.0 for point in each.stretch(0.5, 1)]
@@ -123,21 +124,21 @@ def _is_no_better(each: Progress, criterion: Criterion) -> bool:
 
 
 def _level_since(each: Progress) -> int:
-    """It may have been far lower in between."""
-    lower = [p.step for p in each.points if p.mean < each.end / 2]
-    relapse = lower[-1] if len(lower) > len(each.points) / 10 and lower[-1] < each.stretch(0.9, 1)[0].step else -1
-    return next((p.step for p in each.points if p.step > relapse and p.mean <= each.end + GAIN * abs(each.end)), 0)
+    return next((p.step for p in each.since_relapse.points if p.mean <= each.end + GAIN * abs(each.end)), 0)
 
 
-def _stuck(context: Context, each: Progress) -> Finding:
+def _stuck(context: Context, each: Progress, part: Progress) -> Finding:
     criterion = each.criteria[0]
-    scores = each.recent(criterion)
+    scores = part.recent(criterion)
     model, constant = (sum(getattr(s, field) for s in scores) / len(scores) for field in ("model", "constant"))
     if each.constant is not None:
         model, constant = each.end * each.scale, each.constant * each.scale
     hints = []
     largest = max((p.largest_move for p in each.weights), default=1.0)
     rate = each.points[-1].rate
+    if (relapse := each.since_relapse) is not each:
+        lowest = figure(min(p.mean for p in each.points) * each.scale)
+        hints.append(f"the loss had been down to {lowest}: look at what changes near step {relapse.first_step:,}")
     if each.objective.penalties:
         hints.append("a penalty on the weights may drown the rest of the loss")
     if rate and largest < 1e-4:

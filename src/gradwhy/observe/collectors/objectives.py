@@ -202,10 +202,9 @@ class ObjectiveCollector(Collector):
         criterion.highest_target = max([criterion.highest_target, *(call.targets.high for call in counted)])
         score = sum(call.score * call.targets.count for call in counted) / count if count else math.nan
         if math.isfinite(factor := sum(share for _, _, share in found) * unscale / (score or math.nan)):
-            known = len(criterion.scores) + 1
-            criterion.factor = (
-                factor if criterion.factor is None else criterion.factor + (factor - criterion.factor) / known
-            )
+            old, known = criterion.factor, len(criterion.scores) + 1
+            # A mean over both signs would be neither's.
+            criterion.factor = factor if old is None or old * factor < 0 else old + (factor - old) / known
         if math.isfinite(score) and criterion.kind != "divergence":
             constant = sum(pool.add(call.targets) * call.targets.count for call in counted) / count
             criterion.constant, criterion.optimism = pool.constant, pool.optimism
