@@ -44,6 +44,7 @@ def traces_in_torch():
     ]
     optimizer = sys.modules["torch.optim.optimizer"]
     hooks = [*optimizer._global_optimizer_pre_hooks.values(), *optimizer._global_optimizer_post_hooks.values()]
+    found = [name for name in found if name != "torch.utils.swap_tensors"]  # that one stays on purpose
     return [*found, *filter(is_ours, hooks), *torch.overrides._get_current_function_mode_stack()]
 
 

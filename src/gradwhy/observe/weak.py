@@ -14,19 +14,19 @@ class _Reference(weakref.ref[Any]):
 
 
 class WeakIdMap(Generic[V]):
-    def __init__(self, on_death: Callable[[V], None] | None = None) -> None:
-        entries: dict[int, _Reference] = {}
-        listed: dict[int, _Reference] = {}
+    def __init__(self, on_death: Callable[[V], None] | None = None, *, of_contents: bool = False) -> None:
+        self._entries: dict[int, _Reference] = {}
+        self._listed: dict[int, _Reference] = {}
+        self._on_death = on_death
+        self._forget = self._died  # bound once, and not for each key
+        self.of_contents = of_contents  # a value no longer holds once its key has been given other contents
 
-        def forget(reference: _Reference) -> None:
-            if entries.get(reference.key) is reference:
-                del entries[reference.key]
-                listed.pop(reference.key, None)
-                if on_death is not None:
-                    on_death(reference.value)
-
-        self._entries, self._listed = entries, listed
-        self._forget = forget
+    def _died(self, reference: _Reference) -> None:
+        if self._entries.get(reference.key) is reference:
+            del self._entries[reference.key]
+            self._listed.pop(reference.key, None)
+            if self._on_death is not None:
+                self._on_death(reference.value)
 
     def get(self, key: object) -> V | None:
         reference = self._entries.get(id(key))
@@ -72,3 +72,8 @@ class WeakIdMap(Generic[V]):
 
     def __len__(self) -> int:
         return len(self._entries)
+
+
+def maps_with(key: object) -> list[WeakIdMap[Any]]:
+    callbacks: list[Any] = [each.__callback__ for each in weakref.getweakrefs(key) if type(each) is _Reference]
+    return [callback.__self__ for callback in callbacks]

@@ -77,6 +77,32 @@ def test_watching_again_and_again(unpatched_afterwards):
     assert (resumed.report.steps, alarms_of(resumed)) == (24, ["zero-gradient"])
 
 
+@pytest.mark.parametrize("begin", [gradwhy.watch, gradwhy.explain])
+def test_tensors_can_be_swapped_during_a_run_and_after_it(begin):
+    training = Training()
+    inside, outside = (torch.ones(2, 3, requires_grad=True) * 2)[0], (torch.ones(2, 3, requires_grad=True) * 3)[0]
+    run = begin()  # it lives on after it has ended
+    with run:
+        assert (inside + outside).sum() == 15
+        torch.utils.swap_tensors(inside, torch.zeros(3))
+        training.run(4)
+        training.optimizer.zero_grad()
+    for tensor in (outside, training.net.bias.requires_grad_(False)):
+        torch.utils.swap_tensors(tensor, torch.zeros_like(tensor))
+    assert not (inside.any() or outside.any() or training.net.bias.any())
+
+
+def test_a_run_carries_on_with_weights_that_were_swapped_while_it_had_stopped():
+    training = Training()
+    with gradwhy.watch() as run:
+        training.run(12)
+    torch.utils.swap_tensors(training.net.weight, torch.nn.Parameter(training.net.weight.detach().clone()))
+    with run:
+        bits = training.run(12)
+    assert bits == Training().run(24)
+    assert [p.status for p in run.report.parameters if p.status != "frozen"] == ["learning"] * 2
+
+
 def test_a_patch_that_someone_lays_over_ours_is_kept(unpatched_afterwards):
     with gradwhy.watch():
         ours = torch.Tensor.backward

@@ -62,7 +62,7 @@ def _adopt_tensors(registry: Registry, module: nn.Module, line_of: LineOf) -> No
 def _attempt(owner: object, target: Literal["module", "parameter"]) -> Attempt | None:
     """A misspelt freeze leaves its attribute behind. So do a class's own flag and a library's `_orig_requires_grad`."""
     for name, value in vars(owner).items():
-        if type(value) is bool and resembles_freeze(name) and name[0] != "_" and len(name) <= len("requires_grad_"):
+        if resembles_freeze(value, name) and name[0] != "_" and len(name) <= len("requires_grad_"):
             if not bytecode.sets_on_itself(type(owner), name):
                 return Attempt(name, value, target, lookup.filling_site(name))
     return None

@@ -23,7 +23,7 @@ Node = Any
 _TAG, _STANDS_FOR, _COPIED = "gradwhy", "gradwhy.stands_for", "gradwhy.copied"
 _numbers = itertools.count(1)
 _CUSTOM = torch.autograd.function.BackwardCFunction
-view_versions: WeakIdMap[int] = WeakIdMap()  # at which each view was last seen to have its node
+_view_versions: WeakIdMap[int] = WeakIdMap(of_contents=True)  # at which each was last seen to have its node
 copies_met = False  # a model has run on copies of its weights
 
 
@@ -63,7 +63,7 @@ def _node_of_view(view: Tensor) -> Node | None:
         with torch.inference_mode(False):
             return _node_of_view(view)
     version, base = private.version(view), private.base_of(view)
-    if private.has_hooks(view) and view_versions.get(view) not in (None, version) and base.requires_grad:
+    if private.has_hooks(view) and _view_versions.get(view) not in (None, version) and base.requires_grad:
         return edge_of(base)[0]
     before = private.next_sequence_number()
     try:
@@ -73,7 +73,7 @@ def _node_of_view(view: Tensor) -> Node | None:
     if private.next_sequence_number() != before:
         private.outdate_node(view)
     elif node is not None:
-        view_versions[view] = version
+        _view_versions[view] = version
     return node
 
 

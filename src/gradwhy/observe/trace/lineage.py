@@ -21,7 +21,7 @@ class Lineage:
     def __init__(self, evidence: Evidence, registry: Registry) -> None:
         self._evidence = evidence
         self._registry = registry
-        self.values: WeakIdMap[Op] = WeakIdMap()
+        self.values: WeakIdMap[Op] = WeakIdMap(of_contents=True)
         self.clear()
 
     def clear(self) -> None:

@@ -29,7 +29,7 @@ class _Share(NamedTuple):
 class Aliases(AliasCollector):
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
-        self.shares: WeakIdMap[_Share] = WeakIdMap()
+        self.shares: WeakIdMap[_Share] = WeakIdMap(of_contents=True)
         self._working_lines: set[tuple[int, int]] = set()  # their aliases are written through, so are meant to be live
         self._shallow: WeakIdMap[list[_Share]] = WeakIdMap()
         self._arrays_checked: set[Hashable] = set()

@@ -6,7 +6,7 @@ import inspect
 import os
 import threading
 from types import FrameType
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from msgspec.structs import replace
@@ -25,8 +25,12 @@ _NO_GRAD = torch.no_grad.__enter__.__code__
 _DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__)
 
 
+def resembles_freeze(value: object, attribute: str) -> TypeGuard[bool]:
+    return type(value) is bool and _resembles_requires_grad(attribute)
+
+
 @functools.cache
-def resembles_freeze(attribute: str) -> bool:
+def _resembles_requires_grad(attribute: str) -> bool:
     return attribute == "trainable" or difflib.SequenceMatcher(None, attribute, "requires_grad").ratio() > 0.8
 
 
@@ -53,7 +57,7 @@ class Events:
         elif isinstance(value, Tensor):
             if next(sites.frames()).f_code.co_name == "__init__":
                 self._registry.place(value)
-        elif type(value) is bool and resembles_freeze(name):
+        elif resembles_freeze(value, name):
             where = sites.here()
             # A module's own flag may well be one that its own code acts on.
             if where.library is None and not sites.in_method_of(module):

@@ -19,7 +19,7 @@ from gradwhy.observe.explain.tables import Piece
 from gradwhy.observe.hooks.patches import argument
 from gradwhy.observe.source import sites
 from gradwhy.observe.source.sites import CallStack
-from gradwhy.observe.torch import measure, memory, mode, private
+from gradwhy.observe.torch import measure, memory, mode, private, swaps
 from gradwhy.observe.torch.calls import tensors_in
 from gradwhy.observe.torch.explain import obstacles, replay, terms, uses
 from gradwhy.observe.torch.explain.gradient_shares import GradientShares
@@ -64,6 +64,7 @@ class Explainer(shares.Explainer):
 
     def start(self) -> None:
         guard = self.guard
+        swaps.allow()
         mode.hide(self._mode, guard, self._place)
         mode.hide_from_existing(self._mode)
         guard.wrap(Tensor, "backward", partial(self._before, "self", "gradient", 4), self._after, self._nested)

@@ -14,7 +14,7 @@ from torch.compiler import is_dynamo_compiling
 from gradwhy.observe.hooks import tracebacks
 from gradwhy.observe.hooks.patches import argument
 from gradwhy.observe.source import sites
-from gradwhy.observe.torch import homes, nodes, private
+from gradwhy.observe.torch import nodes, private, swaps
 from gradwhy.observe.torch.collectors.events import resembles_freeze
 from gradwhy.observe.torch.models import parameters_below
 from gradwhy.observe.torch.observer import Observer
@@ -54,7 +54,7 @@ def _modules(observer: Observer) -> None:
     def setting(original: Callable[..., None], module: nn.Module, name: str, value: Any) -> None:
         original(module, name, value)
         if name != "training":
-            if type(value) in _BOOKKEEPING and not (type(value) is bool and resembles_freeze(name)):
+            if type(value) in _BOOKKEEPING and not resembles_freeze(value, name):
                 return  # as Lightning does several times in each step
             guard.run(events.module_attribute_set, module, name, value)
         elif value and not observer.evidence.backwards:
@@ -113,7 +113,7 @@ def _parameter_attributes(observer: Observer) -> None:
                 guard.run(gradient_set, tensor, value)
         elif name == "data":
             guard.run(observer.aliases.given, tensor, value)
-        elif type(value) is bool and resembles_freeze(name):
+        elif resembles_freeze(value, name):
             guard.run(events.parameter_attribute_set, tensor, name, value)
 
     def trainability_set(args: tuple[Any, ...], *_: object) -> None:
@@ -159,22 +159,8 @@ def _aliases(observer: Observer) -> None:
 
 
 def _tensor_swaps(observer: Observer) -> None:
-    """Torch refuses to swap a tensor that has a weak reference, so ours are let go for that moment."""
-    registry = observer.registry
-    maps: list[Any] = [registry.weights, registry.placements, homes.known]
-    traced: list[Any] = [observer.lineage.values, observer.aliases.shares, nodes.view_versions]
-
-    def swapping(original: Any, t1: Tensor, t2: Tensor) -> None:
-        observer.guard.run(lambda: None)  # the fast path ends, and lets go of them too
-        entries = [(known, tensor, known.pop(tensor)) for known in maps + traced for tensor in (t1, t2)]
-        try:
-            original(t1, t2)
-        finally:
-            for known, tensor, value in entries:
-                if value is not None and known in maps:
-                    known[tensor] = value
-
-    observer.guard.patches.set(torch.utils, "swap_tensors", observer.guard.instead(torch.utils.swap_tensors, swapping))
+    swaps.allow()
+    observer.guard.wrap(torch.utils, "swap_tensors", lambda *_, **__: None)  # the fast path ends, and lets go too
 
 
 HOOKS = [_modules, _parameter_creation, _parameter_attributes, _aliases, _tensor_swaps]
