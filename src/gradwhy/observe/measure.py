@@ -77,13 +77,9 @@ class Fingerprint(Struct, eq=False, gc=False):
         if self.values.shape != old.values.shape:
             return 1.0
         with np.errstate(all="ignore"):
-            values, change = self.values, self.values - old.values
-        if not math.isfinite(largest := largest_in(change)):
-            is_finite = np.isfinite(change)
-            if np.isinf(change).any() or not is_finite.any():
-                return 1.0
-            values, largest = values[is_finite], largest_in(change[is_finite])
-        return largest / max(largest_in(values), 1e-30)
+            change = np.abs(self.values - old.values)
+            move = float(np.fmax.reduce(change) / np.abs(self.values[np.isfinite(self.values)]).max(initial=1e-30))
+        return move if math.isfinite(move) else 1.0
 
 
 class Measures(Protocol):

@@ -125,6 +125,11 @@ class TraceMode(TorchFunctionMode):
             call = self._guard.around(getattr(nn.Module, private.CALL_FUNCTION), lambda *_, **__: self.on_move())
             self._until_next_call.set(nn.Module, private.CALL_FUNCTION, call)
 
+    def pass_over(self) -> None:
+        """What runs until the mode is next placed counts as one op."""
+        self.place(False)
+        self.traced += self.allowance > 0
+
     def lift_around(self, context: Any) -> None:
         """A mode that is on during a compiled call is compiled into it, and changes the graphs and the bits."""
 

@@ -136,7 +136,7 @@ class Turns:
                     return False
             elif is_capturing() or loss.dim():
                 return False
-            else:
+            elif not self.unscaled:
                 value = loss.detach()
             if turn.filled:
                 self.before = [(gradient := tensor().grad, own_version(gradient)) for tensor in turn.filled]

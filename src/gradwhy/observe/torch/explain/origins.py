@@ -30,14 +30,14 @@ class Origins:
     def clear(self) -> None:
         self._by_node.clear()
 
-    def before(self, spec: ops.Spec, args: tuple[Any, ...], kwargs: dict[str, Any], *_: object) -> Any:
+    def before(self, spec: ops.Spec, args: tuple[Any, ...], _: object, operands: list[Tensor], __: object) -> Any:
         self.under_dispatch_mode |= bool(private.has_dispatch_mode())
-        for node in map(nodes.node_of, tensors_in((*args, *kwargs.values()))):
+        for node in map(nodes.node_of, operands):
             if nodes.is_custom(node) and private.sequence_number(node) >= self._next:  # no op makes its node
                 self._by_node.setdefault(nodes.number(node), Origin("", sites.here(), None, 0))
-        operands = args[:2] if spec.name in vocabulary.SUMS else ()
-        constant = next((size for value in operands if (size := _constant_size(value))), None)
-        tensors = sum(isinstance(value, Tensor) for value in operands)
+        summands = args[:2] if spec.name in vocabulary.SUMS else ()
+        constant = next((size for value in summands if (size := _constant_size(value))), None)
+        tensors = sum(isinstance(value, Tensor) for value in summands)
         return spec.name, constant, tensors, nodes.next_number(), args[:1] if spec.writes else ()
 
     def after(self, call: Any, result: Any) -> None:

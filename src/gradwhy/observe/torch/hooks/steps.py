@@ -103,9 +103,7 @@ def _clearing(observer: Observer, owner: type, sets_to_none: bool = True) -> Non
             observer.expect_training()
         tracker.clearing_all = True
         if sets_to_none and argument(args, kwargs, 1, "set_to_none") is not False:
-            # No value changes, so the trace counts it as one op, and is spared three for each weight.
-            observer.mode.place(False)
-            observer.mode.traced += observer.tracing
+            observer.mode.pass_over()  # no value changes, and the trace is spared three ops for each weight
         return True
 
     def after(*_: object) -> None:
