@@ -147,14 +147,14 @@ HEALTHY = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_mistake_is_named_at_its_line(name):
+def test_the_mistake_is_named_at_its_line(name, opening):
     code, source, at = FAULTS[name]
-    check_faulty(run_source(source), [code], [at])
+    check_faulty(run_source(source, **opening), [code], [at])
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_its_look_alike_raises_no_alarm(name):
-    check_healthy(run_source(HEALTHY[name]))
+def test_its_look_alike_raises_no_alarm(name, opening):
+    check_healthy(run_source(HEALTHY[name], **opening))
 
 
 @pytest.mark.slow

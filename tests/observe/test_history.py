@@ -1,6 +1,7 @@
 """The history equals clones taken by hand, bit for bit."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import gradwhy
+from gradwhy.launch.options import Options
 from gradwhy.store.buffer import MAX_FIGURE_STEPS, Copy, HistoryBuffer
 
 
@@ -71,7 +73,8 @@ def assert_equal(track, taken, name):
     [(style, torch.float32) for style in (with_optimizer, with_closure, with_two_optimizers, by_hand)]
     + [(with_optimizer, torch.bfloat16), (with_closure, torch.float16), (with_optimizer, torch.float64)],
 )
-def test_copies_equal_clones(tmp_path, style, dtype, every, saved):
+def test_copies_equal_clones(tmp_path, monkeypatch, style, dtype, every, saved):
+    monkeypatch.setattr("gradwhy.api.watch.Options", partial(Options, opening_ops=300))  # steps on both sides of it
     net = network(dtype)
     path = tmp_path / "run.gradwhy" if saved else None
     with gradwhy.watch(net, keep="*", every=every, save=path, budget="200kB" if saved else "1GB") as run:

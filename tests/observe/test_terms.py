@@ -189,25 +189,25 @@ HEALTHY = {
 }
 
 
-def run(source):
-    return run_source(DATA + textwrap.dedent(source))
+def run(source, **options):
+    return run_source(DATA + textwrap.dedent(source), **options)
 
 
 @pytest.mark.parametrize("name", PAIRS)
-def test_the_fault_is_named_at_its_line(name):
+def test_the_fault_is_named_at_its_line(name, opening):
     script, faulty, _, code, at = PAIRS[name]
-    check_faulty(run(script.format(*faulty)), [code], [at])
+    check_faulty(run(script.format(*faulty), **opening), [code], [at])
 
 
 @pytest.mark.parametrize("name", PAIRS)
-def test_the_mended_script_raises_no_alarm(name):
+def test_the_mended_script_raises_no_alarm(name, opening):
     script, _, mended, *_ = PAIRS[name]
-    check_healthy(run(script.format(*mended)))
+    check_healthy(run(script.format(*mended), **opening))
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_a_look_alike_raises_no_alarm(name):
-    check_healthy(run(HEALTHY[name]))
+def test_a_look_alike_raises_no_alarm(name, opening):
+    check_healthy(run(HEALTHY[name], **opening))
 
 
 def test_two_cuts_that_fit_are_both_named():

@@ -92,9 +92,9 @@ def with_masters(how, hidden="h", batches=1):
 
 @pytest.mark.parametrize("batches", [1, 3])
 @pytest.mark.parametrize("how", MASTERS)
-def test_master_copies_are_reported_as_the_models_own_weights(how, batches):
+def test_master_copies_are_reported_as_the_models_own_weights(how, batches, opening):
     source = with_masters(how, batches=batches)
-    outcome = run_source(source)
+    outcome = run_source(source, **opening)
     check_healthy(outcome)
     assert (outcome.statuses, outcome.report.steps) == (dict.fromkeys(NAMES, "learning"), 60)
     assert outcome.stdout == run_source(source, watched=False).stdout
@@ -102,8 +102,8 @@ def test_master_copies_are_reported_as_the_models_own_weights(how, batches):
 
 @pytest.mark.parametrize("hidden, code", FAULTS)
 @pytest.mark.parametrize("how", MASTERS)
-def test_master_copies_hide_no_fault(how, hidden, code):
-    outcome = run_source(with_masters(how, hidden))
+def test_master_copies_hide_no_fault(how, hidden, code, opening):
+    outcome = run_source(with_masters(how, hidden), **opening)
     check_faulty(outcome, [code], [hidden])
     assert (outcome.alarms[0].parameters, list(outcome.statuses)) == (NAMES[:2], NAMES)
 

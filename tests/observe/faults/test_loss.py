@@ -131,19 +131,14 @@ HEALTHY = {
 }
 
 
-OPENINGS = [0, pytest.param(4000, marks=pytest.mark.slow)]  # as short as a real model's, and the default
-
-
-@pytest.mark.parametrize("opening_ops", OPENINGS)
 @pytest.mark.parametrize("source, code, at", FAULTS.values(), ids=FAULTS)
-def test_fault(source, code, at, opening_ops):
-    check_faulty(run_source(source, opening_ops=opening_ops), [code], [at])
+def test_fault(source, code, at, opening):
+    check_faulty(run_source(source, **opening), [code], [at])
 
 
-@pytest.mark.parametrize("opening_ops", OPENINGS)
 @pytest.mark.parametrize("source", HEALTHY.values(), ids=HEALTHY)
-def test_healthy(source, opening_ops):
-    check_healthy(run_source(source, opening_ops=opening_ops))
+def test_healthy(source, opening):
+    check_healthy(run_source(source, **opening))
 
 
 JUMP = "schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [300], gamma=500)"
