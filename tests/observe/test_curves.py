@@ -206,6 +206,12 @@ def test_a_loss_whose_sign_has_turned_is_not_compared_with_a_constant():
     assert run_source(source).report.losses[0].constant is None
 
 
+def test_a_loss_that_has_been_weighted_up_since_its_last_trace_is_not_called_worse_than_a_constant():
+    source = classifier("F.cross_entropy(out, y) * (1 if step < 880 else 100)", steps=1000)
+    (loss,) = run_source(source, opening_ops=200).report.losses
+    assert (loss.constant, loss.trend != "no-better-than-constant") == (None, True)
+
+
 def test_labels_from_numpy_are_not_taken_for_the_models_own():
     source = classifier(before="y = torch.from_numpy(y.numpy().copy()); net(x).detach().numpy()")
     assert run_source(source).report.losses[0].trend == "improved"

@@ -87,7 +87,15 @@ class Progress:
         only = self.only
         if only is None or not (only.plain and only.constant and is_known(only, MAX_OPTIMISM)):
             return None
-        return only.constant * only.factor if only.factor and only.factor > 0 else None
+        constant = only.constant * (only.factor or 0)
+        return constant if constant > 0 and not self._rose_unseen(only, constant) else None
+
+    def _rose_unseen(self, criterion: Criterion, constant: float) -> bool:
+        """Past the constant, since its last trace. It may only have been weighted up, or been given more classes."""
+        if not (self.points and criterion.scores and self.end > (1 - GAIN) * constant):
+            return False
+        last = criterion.scores[-1]
+        return last.model < last.constant and last.step < self.since_relapse.first_step
 
     @property
     def is_below_constant(self) -> bool:
