@@ -161,8 +161,11 @@ class Progress:
         """The part after a stretch in which the loss was far lower than at its end, or else the whole."""
         votes = list(accumulate(1 if p.mean < FAR_LOWER * self.end else -1 for p in self.points))
         last = max(range(len(votes)), key=votes.__getitem__)  # a low batch here and there does not move it
-        is_relapse = votes[last] > 0 and last < len(votes) - 1
-        return Progress(self._evidence, self.curve, self.points[last].step) if is_relapse else self
+        low, since = self.points[last // 2 : last + 1], self.points[last + 1 :]  # without the fall from the start
+        if votes[last] <= 0 or min(len(low), len(since)) < max(len(votes) / 20, 3):
+            return self
+        is_clear = mean(low) + 3 * math.hypot(noise(low), noise(since)) < FAR_LOWER * mean(since)
+        return Progress(self._evidence, self.curve, low[-1].step) if is_clear else self
 
     def recent(self, criterion: Criterion) -> list[Score]:
         """The traced batches of the later part. Traces are rare by the time of a relapse, so all since then count."""
