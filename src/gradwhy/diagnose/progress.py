@@ -92,7 +92,7 @@ class Progress:
 
     def _rose_unseen(self, criterion: Criterion, constant: float) -> bool:
         """Past the constant, since its last trace. It may only have been weighted up, or been given more classes."""
-        if not (self.points and criterion.scores and self.end > (1 - GAIN) * constant):
+        if not (self.points and criterion.scores and self._ends_at(constant)):
             return False
         last = criterion.scores[-1]
         return last.model < last.constant and last.step < self.since_relapse.first_step
@@ -169,13 +169,13 @@ class Progress:
 
     def recent(self, criterion: Criterion) -> list[Score]:
         """The traced batches of the later part. Traces are rare by the time of a relapse, so all since then count."""
-        is_relapse = self.first_step > self.curve.series.first_step and self._ends_at_constant
+        is_relapse = self.first_step > self.curve.series.first_step and self._ends_at(self.constant)
         first = self.first_step + (0 if is_relapse else 0.4 * (self.points[-1].step - self.first_step))
         return [score for score in criterion.scores if score.step >= first]
 
-    @property
-    def _ends_at_constant(self) -> bool:
-        return self.constant is not None and self.end > (1 - GAIN) * self.constant
+    def _ends_at(self, constant: float | None) -> bool:
+        """Or above it."""
+        return constant is not None and self.end > (1 - GAIN) * constant
 
     @property
     def trend(self) -> Trend:
@@ -184,7 +184,7 @@ class Progress:
         if self.says_nothing:
             return self.says_nothing
         short = self.curve.steps < LONG_ENOUGH
-        if self._ends_at_constant and not self._beats_constant:
+        if self._ends_at(self.constant) and not self._beats_constant:
             return "too-short" if short else "no-better-than-constant"
         if self.has_fallen:
             return "maximised" if self.climbs else "improved"

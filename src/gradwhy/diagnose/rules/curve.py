@@ -97,8 +97,10 @@ def not_improving(context: Context, _: list[Curve]) -> Iterator[Finding]:
             yield cause.explain(
                 context.finding("not-improving", "warning", [], each.curve.site, message, "", stuck=False)
             )
-        elif stuck := next((part for part in (each.since_relapse, each) if _is_stuck(context, part)), None):
-            yield _stuck(context, each, stuck)
+        elif _is_stuck(context, each.since_relapse):
+            yield _stuck(context, each, each.since_relapse)
+        elif each.since_relapse is not each and _is_stuck(context, each):
+            yield _stuck(context, each, each)
 
 
 def _is_stuck(context: Context, each: Progress) -> bool:
