@@ -28,14 +28,14 @@ for step in range(200):
 
 @pytest.fixture(scope="module")
 def good():
-    return run_source(SCRIPT, opening_ops=0)
+    return run_source(SCRIPT)
 
 
 def against(good, *changes):
     source = SCRIPT
     for old, new in zip(changes[::2], changes[1::2], strict=True):
         source = source.replace(old, new)
-    bad = run_source(source, opening_ops=0)
+    bad = run_source(source)
     return compare(("good", "bad"), (good.processes, good.report), (bad.processes, bad.report))
 
 

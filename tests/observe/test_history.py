@@ -73,8 +73,8 @@ def assert_equal(track, taken, name):
     [(style, torch.float32) for style in (with_optimizer, with_closure, with_two_optimizers, by_hand)]
     + [(with_optimizer, torch.bfloat16), (with_closure, torch.float16), (with_optimizer, torch.float64)],
 )
-def test_copies_equal_clones(tmp_path, monkeypatch, style, dtype, every, saved):
-    monkeypatch.setattr("gradwhy.api.watch.Options", partial(Options, opening_ops=300))  # steps on both sides of it
+def test_copies_equal_clones(tmp_path, monkeypatch, style, dtype, every, saved, opening):
+    monkeypatch.setattr("gradwhy.api.watch.Options", partial(Options, **opening))
     net = network(dtype)
     path = tmp_path / "run.gradwhy" if saved else None
     with gradwhy.watch(net, keep="*", every=every, save=path, budget="200kB" if saved else "1GB") as run:

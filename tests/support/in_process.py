@@ -7,6 +7,8 @@ from types import FunctionType
 import torch
 from jobs import OUR_FOLDER
 
+from gradwhy.observe.torch import swaps
+
 
 class Training:
     """A model and its loop. Attention is there because its fast path shows whether our mode is hidden."""
@@ -44,7 +46,8 @@ def traces_in_torch():
     ]
     optimizer = sys.modules["torch.optim.optimizer"]
     hooks = [*optimizer._global_optimizer_pre_hooks.values(), *optimizer._global_optimizer_post_hooks.values()]
-    found = [name for name in found if name != "torch.utils.swap_tensors"]  # that one stays on purpose
+    if torch.utils.swap_tensors.__code__.co_filename == swaps.__file__:  # it stays on purpose, but none over it may
+        found.remove("torch.utils.swap_tensors")
     return [*found, *filter(is_ours, hooks), *torch.overrides._get_current_function_mode_stack()]
 
 
